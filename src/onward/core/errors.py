@@ -1,0 +1,40 @@
+"""Errors that Onward raises on purpose. Each message gives the cause and the remedy."""
+
+
+class OnwardError(Exception):
+    """Base of every error that Onward raises on purpose."""
+
+
+class ConfigError(OnwardError):
+    """The configuration cannot be used as it is."""
+
+
+class InputError(OnwardError):
+    """A transcript, request or argument cannot be read."""
+
+
+class StoreError(OnwardError):
+    """The database cannot be opened, read or written."""
+
+
+class SummaryError(OnwardError):
+    """No acceptable summary was written. The conversation is unchanged."""
+
+
+class ContextTooLargeError(OnwardError):
+    """What must be sent cannot fit, however much history is compacted."""
+
+    def __init__(self, part: str, part_size: int, excess: int, limit: str, unit: str, remedy: str) -> None:
+        super().__init__(part, part_size, excess, limit, unit, remedy)
+        self.part = part
+        self.part_size = part_size
+        self.excess = excess
+        self.limit = limit
+        self.unit = unit
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return (
+            f"The request is about {self.excess:,} {self.unit} too large for {self.limit}. "
+            f"Its largest part is {self.part}, at {self.part_size:,} {self.unit}. Nothing was lost. {self.remedy}"
+        )
