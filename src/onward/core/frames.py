@@ -1,0 +1,35 @@
+"""Frames that keep conversation text apart from Onward's own, and excerpts that say what they leave out."""
+
+import re
+from html import escape
+
+from onward.core.tokens import estimate_tokens
+
+_FRAME_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}onward-)", re.IGNORECASE)
+
+
+def frame(name: str, text: str, **attributes: str) -> str:
+    """Wrap untrusted text in a tag that it can neither close nor imitate."""
+    return nest(name, _FRAME_TAG.sub("&lt;", text), **attributes)
+
+
+def nest(name: str, framed: str, **attributes: str) -> str:
+    """Wrap text that is Onward's own or already framed."""
+    rendered = "".join(f' {key}="{escape(value)}"' for key, value in attributes.items() if value)
+    return f"<onward-{name}{rendered}>\n{framed}\n</onward-{name}>"
+
+
+def handle(message_id: int) -> str:
+    return f"m{message_id}"
+
+
+def excerpt(text: str, max_tokens: int, original: str) -> str:
+    """Keep the start and the end of a text within `max_tokens`, and name the handle of the original."""
+    tokens = estimate_tokens(text)
+    shown, kept = text, len(text)
+    while tokens > max_tokens and kept:
+        kept = int(kept * 0.95 * max(max_tokens, 0) / tokens)
+        end = text[len(text) - kept // 3 :]
+        shown = f"{text[: kept - len(end)]} [... {len(text) - kept:,} characters omitted, see {original} ...] {end}"
+        tokens = estimate_tokens(shown)
+    return shown if len(shown) < len(text) else text
