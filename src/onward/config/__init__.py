@@ -1,0 +1,15 @@
+"""Settings, from `onward.json` or a dict."""
+
+from onward.config.load import ConfigSource, config_path, home_folder, load_config
+from onward.config.schema import AgentSettings, Config, ModelSettings, ProviderSettings
+
+__all__ = [
+    "AgentSettings",
+    "Config",
+    "ConfigSource",
+    "ModelSettings",
+    "ProviderSettings",
+    "config_path",
+    "home_folder",
+    "load_config",
+]

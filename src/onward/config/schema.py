@@ -1,0 +1,178 @@
+"""Every setting, with its type and default."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictStr
+from pydantic.alias_generators import to_camel
+
+from onward.wire.base import Api
+
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max", "adaptive"]
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d)?")
+
+
+def _duration_seconds(value: object) -> float | None:
+    if value is None:
+        return None
+    match = _DURATION.fullmatch(str(value).strip().lower())
+    if not match:
+        raise ValueError('must be a duration such as "90s", "5m" or "1h", or a number of minutes')
+    return float(match[1]) * _UNIT_SECONDS[match[2] or "m"]
+
+
+def _http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or re.search(r"\s", url):
+        raise ValueError('must be an http or https URL, such as "http://127.0.0.1:11434/v1"')
+    return url
+
+
+def _header_text(text: str) -> str:
+    # An HTTP client would refuse it later, and quote the secret in its error.
+    if not (text.isascii() and text.isprintable() and text == text.strip()):
+        raise ValueError("is sent in an HTTP header, so it must be ASCII with no line breaks or outer spaces")
+    return text
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True, hide_input_in_errors=True
+    )
+
+
+Name = Annotated[StrictStr, Field(min_length=1)]
+HeaderText = Annotated[StrictStr, AfterValidator(_header_text)]
+Count = Annotated[int, Field(strict=True, ge=0)]
+PositiveCount = Annotated[int, Field(strict=True, gt=0)]
+Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+
+
+class ModelChoice(_Settings):
+    primary: Name
+    fallbacks: tuple[Name, ...] = ()
+
+
+def _model_chain(value: object) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if isinstance(value, dict):
+        choice = ModelChoice.model_validate(value)
+        return (choice.primary, *choice.fallbacks)
+    if isinstance(value, str) and value:
+        return (value,)
+    raise ValueError('must be "provider/model", an alias, or { primary: "...", fallbacks: ["..."] }')
+
+
+ModelChain = Annotated[tuple[str, ...], BeforeValidator(_model_chain, json_schema_input_type=str | ModelChoice)]
+
+
+class CostSettings(_Settings):
+    """US dollars per million tokens. A cache price that is not given equals the input price."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount = Field(default_factory=lambda prices: prices.get("input"))
+    cache_write: Amount = Field(default_factory=lambda prices: prices.get("input"))
+
+
+class ModelSettings(_Settings):
+    id: Name
+    name: StrictStr | None = None
+    context_window: PositiveCount | None = None
+    max_tokens: PositiveCount | None = None
+    reasoning: StrictBool | None = None
+    cost: CostSettings | None = None
+
+
+class ProviderSettings(_Settings):
+    base_url: Annotated[StrictStr, AfterValidator(_http_url)] | None = None
+    api_key: HeaderText | None = Field(default=None, repr=False)
+    api: Api | None = None
+    headers: dict[str, HeaderText] = Field(default_factory=dict, repr=False)
+    models: tuple[ModelSettings, ...] = ()
+
+
+class ModelsSettings(_Settings):
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+
+
+class MemoryFlushSettings(_Settings):
+    soft_threshold_tokens: Count | None = None
+
+
+class CompactionSettings(_Settings):
+    enabled: StrictBool = True
+    mode: Literal["default", "safeguard"] = "default"
+    model: ModelChain = ()
+    thinking_level: ThinkingLevel | None = None
+    custom_instructions: StrictStr | None = None
+    reserve_tokens: Count | None = None
+    keep_recent_tokens: Count | None = None
+    timeout_seconds: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 180.0
+    memory_flush: MemoryFlushSettings = Field(default_factory=MemoryFlushSettings)
+
+
+class ToolFilter(_Settings):
+    allow: tuple[Name, ...] = ()
+    deny: tuple[Name, ...] = ()
+
+
+class PruningSettings(_Settings):
+    mode: Literal["cache-ttl", "size", "off"] = "cache-ttl"
+    ttl_seconds: Annotated[float | None, BeforeValidator(_duration_seconds)] = Field(default=None, alias="ttl")
+    tools: ToolFilter = Field(default_factory=ToolFilter)
+
+
+class AliasSettings(_Settings):
+    alias: Name | None = None
+
+
+class AgentSettings(_Settings):
+    """Both `model` settings hold the primary model and then its fallbacks, or nothing when unset."""
+
+    model: ModelChain = ()
+    models: dict[str, AliasSettings] = Field(default_factory=dict)
+    context_tokens: PositiveCount | None = None
+    compaction: CompactionSettings = Field(default_factory=CompactionSettings)
+    context_pruning: PruningSettings = Field(default_factory=PruningSettings)
+
+
+class AgentOverrides(AgentSettings):
+    id: Name
+
+
+class AgentsSettings(_Settings):
+    defaults: AgentSettings = Field(default_factory=AgentSettings)
+    list: tuple[AgentOverrides, ...] = ()
+
+
+class Config(_Settings):
+    """All settings. `load_config` makes one, and also checks the rules that span several settings."""
+
+    models: ModelsSettings = Field(default_factory=ModelsSettings)
+    agents: AgentsSettings = Field(default_factory=AgentsSettings)
+
+    def agent(self, agent_id: str) -> AgentSettings:
+        """Return the defaults, overlaid with the keys that this agent sets."""
+        settings = self.agents.defaults
+        for overrides in self.agents.list:
+            if overrides.id.casefold() == agent_id.casefold():
+                settings = _overlay(settings, overrides)
+        return settings
+
+
+def _overlay(base: Any, overrides: Any) -> Any:
+    if isinstance(base, BaseModel):
+        names = overrides.model_fields_set & type(base).model_fields.keys()
+        return base.model_copy(update={name: _overlay(getattr(base, name), getattr(overrides, name)) for name in names})
+    if isinstance(base, dict):
+        return base | {key: _overlay(base.get(key), value) for key, value in overrides.items()}
+    return overrides
