@@ -127,7 +127,7 @@ def test_tool_rounds_with_thinking_go_through(fake, api, stream):
         (MESSAGES, [HI], {"max_tokens": None, "timeout": 10}, "max_tokens"),
         (MESSAGES, [HI], {"thinking": {"type": "disabled"}}, "not supported"),
         (MESSAGES, [HI], {"model": "claude-haiku-4-5", "thinking": {"type": "adaptive"}}, "not supported"),
-        (MESSAGES, [HI], {"model": "claude-opus-4-6", "thinking": {"type": "enabled", "budget_tokens": 9}}, "1024"),
+        (MESSAGES, [HI], {"model": "claude-haiku-4-5", "thinking": {"type": "enabled", "budget_tokens": 9}}, "1024"),
         (MESSAGES, [HI], {"extra_body": {"temperature": 0}}, "temperature"),
         (MESSAGES, [HI], {"extra_body": {"reasoning_effort": "low"}}, "Extra inputs"),
         (CHAT, [HI, CHAT_CALL, HI, CHAT_RESULT], {}, "must be followed by tool messages"),
