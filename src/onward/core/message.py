@@ -36,6 +36,7 @@ class Part(Struct, frozen=True, kw_only=True):
     `text` is the prose, a call's arguments, a result's output, or what can be read of a thinking or opaque block.
     `location` leads to the value in the payload that pruning may replace; None means that it must stay as it is.
     `hidden_tokens` counts what the provider reads but Onward cannot, such as encrypted reasoning.
+    `call_type` is the kind of call in a format that has several; a result written for a call must repeat it.
     """
 
     kind: PartKind
@@ -46,6 +47,7 @@ class Part(Struct, frozen=True, kw_only=True):
     media: tuple[Media, ...] = ()
     location: Location | None = None
     hidden_tokens: int = 0
+    call_type: str = ""
 
 
 class Message(Struct, frozen=True, kw_only=True):

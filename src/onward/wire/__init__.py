@@ -1,0 +1,1 @@
+"""The providers' formats: reading and writing requests, replies, streams and errors."""

@@ -1,0 +1,209 @@
+"""OpenAI's Responses format."""
+
+from collections.abc import Sequence
+
+from onward.core.jsontext import Json
+from onward.core.message import Media, Message, Part, Role
+from onward.wire import media, openai
+from onward.wire.base import Reply, Stop, StreamReader, Tool, not_a_reply
+from onward.wire.parts import says_nothing, without_blank_text
+from onward.wire.responses_items import CALLS, TEXT_TYPES, item_type, read_item
+from onward.wire.responses_stream import ResponsesStream
+from onward.wire.values import as_count, as_object, as_objects, as_text, without, without_empty, without_nulls
+
+_MIN_CAP_TOKENS = 16
+_CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "computer_use_preview")
+# A computer call can be answered only with a screenshot. This one is a single white pixel.
+_BLANK_SCREENSHOT = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4//8/AAX+Av4N70a4AAAAAElFTkSuQmCC"
+)
+
+
+class ResponsesWire(openai.OpenAIWire):
+    api = "openai-responses"
+    path = "/responses"
+    history_key = "input"
+    results_follow_calls = False
+    text_type = "input_text"
+
+    def _history(self, body: Json) -> object:
+        history = body.get("input")
+        if isinstance(history, str):
+            return [{"role": "user", "content": history}]
+        return [] if history is None else history
+
+    def instructions(self, envelope: Json) -> list[str]:
+        stated = as_text(envelope.get("instructions"))
+        return ([stated] if stated else []) + super().instructions(envelope)
+
+    def tools(self, envelope: Json) -> list[Tool]:
+        # An `additional_tools` item among the leading instructions declares tools too.
+        holders = [envelope, *as_objects(envelope.get("input"))]
+        return [_read_tool(tool) for holder in holders for tool in as_objects(holder.get("tools"))]
+
+    def envelope(self, instructions: Sequence[str], tools: Sequence[Tool]) -> Json:
+        written = [_write_tool(tool) for tool in tools]
+        return without_empty({"instructions": "\n\n".join(instructions), "tools": written}) | {"input": []}
+
+    def read(self, payload: Json) -> Message:
+        return read_item(payload)
+
+    def write(self, role: Role, parts: Sequence[Part]) -> list[Json]:
+        items = [self._write_result(part) for part in parts if part.kind == "result"]
+        if blocks := self._blocks(parts, with_media=role == "user"):
+            # Blocks from the assistant would need an item id, which only the provider can issue.
+            content = "\n".join(block["text"] for block in blocks) if role == "assistant" else self._content(blocks)
+            items.append({"role": role, "content": content})
+        return items + [_write_call(part) for part in parts if part.kind == "call"]
+
+    def _write_result(self, result: Part) -> Json:
+        call_type = result.call_type if result.call_type in CALLS else "function_call"
+        item = {"type": f"{call_type}_output", "call_id": result.call_id}
+        match call_type:
+            case "shell_call":
+                outcome = {"type": "exit", "exit_code": int(result.is_error)}
+                stdout, stderr = ("", result.text) if result.is_error else (result.text, "")
+                return item | {"output": [{"stdout": stdout, "stderr": stderr, "outcome": outcome}]}
+            case "local_shell_call":
+                return item | {"id": result.call_id, "output": openai.result_text(result)}
+            case "apply_patch_call":
+                return item | {"status": "failed" if result.is_error else "completed", "output": result.text}
+            case "computer_call":
+                screenshot = _image_source(result.media[0]) if result.media else {"image_url": _BLANK_SCREENSHOT}
+                return item | {"output": {"type": "computer_screenshot"} | screenshot}
+        return item | {"output": self._output(openai.result_text(result), result.media)}
+
+    def media_block(self, attachment: Media) -> Json | None:
+        if media.is_portable_image(attachment):
+            return {"type": "input_image", "detail": attachment.detail} | _image_source(attachment)
+        return {"type": "input_file"} | openai.write_file(attachment) if attachment.kind in ("pdf", "file") else None
+
+    def mend(self, payload: Json) -> Json | None:
+        kind = item_type(payload)
+        if kind == "reasoning" and payload.get("summary") is None:
+            return {**payload, "summary": []}
+        if kind in ("function_call_output", "custom_tool_call_output") and payload.get("output") in (None, []):
+            return {**payload, "output": ""}
+        # A message that the provider issued stays even if it is blank: the reasoning before it needs it.
+        if kind != "message" or (payload.get("id") and payload.get("role") == "assistant" and payload.get("content")):
+            return payload
+        mended = without_blank_text(payload, TEXT_TYPES)
+        return None if says_nothing(mended.get("content")) else mended
+
+    def output_cap(self, envelope: Json) -> int | None:
+        return as_count(envelope.get("max_output_tokens")) or None
+
+    def _cap_fields(self, body: Json, tokens: int) -> Json:
+        return {"max_output_tokens": max(tokens, _MIN_CAP_TOKENS)}
+
+    def is_server_managed(self, body: Json) -> bool:
+        return (
+            bool(body.get("previous_response_id") or body.get("conversation"))
+            or any(edit.get("type") == "compaction" for edit in as_objects(body.get("context_management")))
+            or any(
+                item_type(item) in ("item_reference", "compaction_trigger") for item in as_objects(body.get("input"))
+            )
+        )
+
+    def _allows_plain_answer(self, envelope: Json) -> bool:
+        return not (
+            openai.forces_tool(envelope.get("tool_choice"))
+            or openai.forces_format(as_object(envelope.get("text")).get("format"))
+            or any(_is_server_tool(tool.payload) for tool in self.tools(envelope))
+        )
+
+    def is_reply(self, body: object) -> bool:
+        fields = as_object(body)
+        return isinstance(fields.get("output"), list) and fields.get("object") in (None, "response")
+
+    def reply(self, body: Json) -> Reply:
+        if not self.is_reply(body):
+            raise not_a_reply(body, "a Responses result")
+        items = [_as_history(item) for item in as_objects(body["output"])]
+        status = as_text(body.get("status"))
+        reason = as_text(as_object(body.get("incomplete_details")).get("reason")) or status
+        answer = [_message_text(item) for item in items if item.get("phase") != "commentary"]
+        return Reply(
+            payloads=_replayable(items),
+            text="\n".join(filter(None, answer)),
+            stop=_stop(status, reason, items),
+            stop_reason=reason,
+            usage=openai.read_usage(as_object(body.get("usage")), "input_tokens", "output_tokens"),
+            model=as_text(body.get("model")),
+        )
+
+    def stream_reader(self) -> StreamReader:
+        return ResponsesStream()
+
+
+def _read_tool(tool: Json) -> Tool:
+    return openai.read_function(tool, tool) if tool.get("type") == "function" else Tool.of(tool, tool, None)
+
+
+def _write_tool(tool: Tool) -> Json:
+    if tool.schema is None:
+        return tool.payload
+    # Strict mode is the default here, and it refuses many ordinary schemas.
+    return {"type": "function"} | tool.heading() | {"parameters": tool.schema, "strict": False}
+
+
+def _write_call(part: Part) -> Json:
+    call = {"call_id": part.call_id, "name": part.tool}
+    if part.call_type == openai.CUSTOM_CALL:
+        return {"type": openai.CUSTOM_CALL} | call | {"input": part.text}
+    return {"type": "function_call"} | call | {"arguments": part.text or "{}"}
+
+
+def _image_source(image: Media) -> Json:
+    return {"file_id": image.source} if image.origin == "file_id" else {"image_url": media.to_url(image)}
+
+
+def _is_server_tool(tool: Json) -> bool:
+    if tool.get("type") == "shell":
+        return as_object(tool.get("environment")).get("type") not in (None, "local")
+    return tool.get("type") not in _CLIENT_TOOLS and tool.get("execution") != "client"
+
+
+def _as_history(item: Json) -> Json:
+    """Drop the fields that only a reply may have, and those that an SDK adds."""
+    item = without_nulls(without(item, ("parsed_arguments", "created_by")))
+    if item_type(item) == "message" and isinstance(item.get("content"), list):
+        item["content"] = [without_nulls(without(block, ("parsed",))) for block in as_objects(item["content"])]
+    return item
+
+
+def _message_text(item: Json) -> str:
+    if item_type(item) != "message":
+        return ""
+    content = item.get("content")
+    return as_text(content) or "".join(as_text(block.get("text")) for block in as_objects(content))
+
+
+def _refuses(item: Json) -> bool:
+    return any(block.get("type") == "refusal" for block in as_objects(item.get("content")))
+
+
+def _replayable(items: list[Json]) -> tuple[Json, ...]:
+    """Cut off what says nothing at the end. The provider refuses reasoning that nothing follows."""
+    end = len(items)
+    while end and item_type(last := items[end - 1]) in ("reasoning", "message"):
+        if _message_text(last).strip() or _refuses(last):
+            break
+        end -= 1
+    return tuple(items[:end])
+
+
+def _stop(status: str, reason: str, items: list[Json]) -> Stop:
+    if reason == "content_filter" or any(map(_refuses, items)):
+        return "refused"
+    if status != "completed":
+        return "cut_short" if status == "incomplete" else "other"
+    # A hosted tool's output is in the same reply, and leaves nothing for the client to do.
+    answered = [item.get("call_id") for item in items if item_type(item).endswith("_output")]
+    waits = any(_asks_client(item) and item.get("call_id") not in answered for item in items)
+    return "tool_call" if waits else "complete"
+
+
+def _asks_client(item: Json) -> bool:
+    kind = item_type(item)
+    return kind in CALLS or kind == "mcp_approval_request" or item.get("execution") == "client"
