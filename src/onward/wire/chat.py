@@ -265,7 +265,7 @@ def _as_history(message: Json) -> Json:
 def _call_as_history(call: Json) -> Json:
     call = without_nulls(without(call, ("index",)))
     if isinstance(call.get("function"), dict):
-        call["function"] = without(call["function"], ("parsed_arguments",))
+        call["function"] = {"arguments": ""} | without_nulls(without(call["function"], ("parsed_arguments",)))
     return call
 
 
