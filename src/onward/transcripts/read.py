@@ -1,0 +1,67 @@
+"""Recognise a transcript by its content and return it as a request body."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onward.core.errors import InputError
+from onward.core.jsontext import Json
+from onward.transcripts import claude_code, pi
+from onward.transcripts.request import from_messages, from_request, is_request
+from onward.transcripts.source import read_records
+from onward.wire.base import Api, Wire
+from onward.wire.detect import WIRES
+
+_LOG_FORMATS = (
+    ("pi/OpenClaw JSONL", pi.recognises, pi.read),
+    ("Claude Code JSONL", claude_code.recognises, claude_code.read),
+)
+_API_NAMES: dict[Api, str] = {
+    "anthropic-messages": "Anthropic",
+    "openai-completions": "OpenAI Chat",
+    "openai-responses": "OpenAI Responses",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transcript:
+    """`body` is a request in the format of `wire`. `model` is the last one seen, and `notes` are for the user."""
+
+    kind: str
+    wire: Wire
+    body: Json
+    model: str | None
+    notes: tuple[str, ...]
+
+
+def read_transcript(path: Path) -> Transcript:
+    """Raise `InputError`, with the place and the remedy, unless the file holds a conversation."""
+    try:
+        transcript = _read(path)
+        _, history = transcript.wire.split(transcript.body)
+        if not history:
+            raise _no_messages(transcript.notes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return transcript
+
+
+def _read(path: Path) -> Transcript:
+    notes: list[str] = []
+    records = read_records(path, notes)
+    if not records:
+        raise _no_messages(notes)
+    for kind, recognises, read_log in _LOG_FORMATS:
+        if any("role" not in record.data and recognises(record.data) for record in records):
+            history = read_log(records, notes)
+            wire, body = WIRES["anthropic-messages"], {"messages": history.messages()}
+            return Transcript(kind=kind, wire=wire, body=body, model=history.model, notes=tuple(notes))
+    if len(records) == 1 and is_request(records[0].data):
+        form, (wire, body, model) = "request", from_request(records[0])
+    else:
+        form, (wire, body, model) = "message list", from_messages(records)
+    return Transcript(kind=f"{_API_NAMES[wire.api]} {form}", wire=wire, body=body, model=model, notes=tuple(notes))
+
+
+def _no_messages(notes: Sequence[str]) -> InputError:
+    return InputError(" ".join(["there are no messages to read.", *notes, "Name a file that holds a conversation."]))
