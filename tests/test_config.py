@@ -61,7 +61,7 @@ def test_json5_with_variables(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("KEY", SECRET)
     config = from_file("""{ // a comment: with { brackets
       models: { providers: { openai: { apiKey: '${KEY}', headers: { "X-Team": "a ${KEY}" },
-        models: [{ id: "m", contextWindow: 8192, cost: { input: 2, output: 8, cacheRead: .5 } },] } } },
+        models: [{ id: "m", contextWindow: 2e5, cost: { input: 2, output: 8, cacheRead: .5 } },] } } },
       agents: { defaults: { compaction: { customInstructions: "Keep $${KEY}, ${lower} and {a: 1, a: 2}" } } },
     }""")
     openai = config.models.providers["openai"]

@@ -205,6 +205,8 @@ def test_only_thinking_that_anthropic_signed_is_kept(read: Read) -> None:
 def test_unknown_content_is_reported(read: Read) -> None:
     transcript = read(pi_v1(user("hi", {"type": "video"}), {"role": "oracle"}))
     assert transcript.notes == ("Content of unknown types was left out: block 'video' (1), role 'oracle' (1).",)
+    transcript = read((code("a", None, user("hi"), type="User"), code("b", "a", assistant("hello"))))
+    assert transcript.notes == ("Messages in entries of unknown types were left out: 1, from line 1.",)
 
 
 @pytest.mark.parametrize(("kept", "words", "left_out"), [(None, ["new"], 2), ("b", ["two", "new"], 1)])

@@ -42,6 +42,11 @@ def _header_text(text: str) -> str:
     return text
 
 
+def _whole_as_int(value: object) -> object:
+    """JSON5 has one type of number, so 2e5 is as good as 200000."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 class _Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", alias_generator=to_camel, defer_build=True, hide_input_in_errors=True
@@ -50,8 +55,8 @@ class _Settings(BaseModel):
 
 Name = Annotated[StrictStr, Field(min_length=1)]
 HeaderText = Annotated[StrictStr, AfterValidator(_header_text)]
-Count = Annotated[int, Field(strict=True, ge=0)]
-PositiveCount = Annotated[int, Field(strict=True, gt=0)]
+Count = Annotated[int, Field(strict=True, ge=0), BeforeValidator(_whole_as_int)]
+PositiveCount = Annotated[int, Field(strict=True, gt=0), BeforeValidator(_whole_as_int)]
 Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 

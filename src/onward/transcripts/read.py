@@ -7,10 +7,12 @@ from pathlib import Path
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.transcripts import claude_code, pi
+from onward.transcripts.record import Record
 from onward.transcripts.request import from_messages, from_request, is_request
 from onward.transcripts.source import read_records
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES
+from onward.wire.values import as_object
 
 _LOG_FORMATS = (
     ("pi/OpenClaw JSONL", pi.recognises, pi.read),
@@ -54,6 +56,7 @@ def _read(path: Path) -> Transcript:
     for kind, recognises, read_log in _LOG_FORMATS:
         if any("role" not in record.data and recognises(record.data) for record in records):
             history = read_log(records, notes)
+            _note_unread_messages(records, notes)
             wire, body = WIRES["anthropic-messages"], {"messages": history.messages()}
             return Transcript(kind=kind, wire=wire, body=body, model=history.model, notes=tuple(notes))
     if len(records) == 1 and is_request(records[0].data):
@@ -61,6 +64,18 @@ def _read(path: Path) -> Transcript:
     else:
         form, (wire, body, model) = "message list", from_messages(records)
     return Transcript(kind=f"{_API_NAMES[wire.api]} {form}", wire=wire, body=body, model=model, notes=tuple(notes))
+
+
+def _note_unread_messages(records: Sequence[Record], notes: list[str]) -> None:
+    """Logs gain new types of bookkeeping all the time. An unknown type matters only if it holds a message."""
+    places = [
+        record.place
+        for record in records
+        if record.data["type"] not in ("message", "user", "assistant")
+        and "role" in as_object(record.data.get("message"))
+    ]
+    if places:
+        notes.append(f"Messages in entries of unknown types were left out: {len(places):,}, from {places[0]}.")
 
 
 def _no_messages(notes: Sequence[str]) -> InputError:
