@@ -13,8 +13,8 @@ _TYPE_NAMES: dict[type, str] = {
     list: "a list",
     str: "text",
     bool: "true or false",
-    int: "a number",
-    float: "a number",
+    int: "a whole number",
+    float: "a decimal number",
     type(None): "missing or null",
 }
 
