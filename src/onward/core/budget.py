@@ -1,0 +1,130 @@
+"""How a window is shared out, and how estimates map to a model's own tokens."""
+
+from math import ceil
+
+from msgspec import Struct
+
+DEFAULT_AIM_TOKENS = 200_000
+DEFAULT_RESERVE_TOKENS = 20_000
+DEFAULT_TAIL_TOKENS = 20_000
+DEFAULT_LEAD_TOKENS = 4_000
+MAX_SUMMARY_TOKENS = 8_000
+MAX_LEDGER_TOKENS = 24_000
+SHORTEST_REPLY_TOKENS = 256
+_PRIOR_WEIGHT_TOKENS = 2_000
+_MAX_TEMPLATE_TOKENS = 600
+
+
+class Scale(Struct, frozen=True):
+    """A model's tokens as a linear function of the estimate, passing through the last reported usage."""
+
+    slope: float = 1.0
+    offset: float = 0.0
+
+    def anchored(self, estimated: int, reported: int) -> "Scale":
+        # In a short request the chat template's overhead would pass for a steep slope, so the prior weighs in.
+        slope = (reported + self.slope * _PRIOR_WEIGHT_TOKENS) / (estimated + _PRIOR_WEIGHT_TOKENS)
+        slope = min(max(slope, 0.5), 2.5)
+        return Scale(slope, reported - slope * estimated)
+
+    def unanchored(self) -> "Scale":
+        """Keep what holds after a rewrite: the slope, and no more offset than a chat template explains."""
+        return Scale(self.slope, min(max(self.offset, 0), _MAX_TEMPLATE_TOKENS))
+
+    def real(self, estimated: int) -> int:
+        return round(self.offset + self.slope * estimated)
+
+    def part(self, estimated: int) -> int:
+        return ceil(self.slope * estimated)
+
+    def estimated(self, real: int) -> int:
+        return int((real - self.offset) / self.slope)
+
+
+def is_credible(estimated: int, reported: int) -> bool:
+    """Usage far below the estimate means that the server truncated or misreported."""
+    return reported >= 0.4 * estimated
+
+
+class Allowances(Struct, frozen=True, kw_only=True):
+    """The user's settings, in a model's own tokens. None takes the default, which shrinks with the window."""
+
+    context_tokens: int | None = None
+    reserve_tokens: int | None = None
+    keep_recent_tokens: int | None = None
+    soft_threshold_tokens: int | None = None
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    """Sizes for the history alone, in estimated tokens.
+
+    Above `trigger` a finished summary is committed. Above `must` the request waits for one.
+    Above `most`, if the window is known, it cannot be sent at all.
+    """
+
+    trigger: int
+    must: int
+    most: int | None
+    room: int
+    share: int
+    tail: int
+    summary: int
+    least_lead: int
+
+    def lead(self, growth_per_turn: int) -> int:
+        """Return how far ahead of the trigger to start a summary, so that a slow one is done in time."""
+        return max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), self.room // 4))
+
+
+def reserve_tokens(window: int, requested_output: int | None, allowances: Allowances) -> int:
+    configured = DEFAULT_RESERVE_TOKENS if allowances.reserve_tokens is None else allowances.reserve_tokens
+    return min(requested_output or configured, configured, window // 4)
+
+
+def make_budget(
+    *, window: int | None, ceiling: int | None, fixed: int, output: int | None, allowances: Allowances, scale: Scale
+) -> Budget:
+    """Share out a window. `ceiling` is a size to stay under that, unlike the window, never refuses a request."""
+    limit = min(filter(None, (window, ceiling, allowances.context_tokens)), default=None)
+    aim = limit if limit and allowances.context_tokens else min(limit or DEFAULT_AIM_TOKENS, DEFAULT_AIM_TOKENS)
+
+    def history(size: int, at: Scale) -> int:
+        return at.estimated(size - reserve_tokens(size, output, allowances)) - fixed
+
+    most = None
+    if window:
+        most = scale.estimated(window - min(reserve_tokens(window, output, allowances), SHORTEST_REPLY_TOKENS)) - fixed
+    # Instructions that fill a lowered window must not squeeze the history to nothing.
+    least = max(min(aim // 8, aim if most is None else most), 0)
+    room = max(history(aim, scale.unanchored()), least)
+    trigger = max(history(aim, scale), least)
+    share = room // 2
+    tail = allowances.keep_recent_tokens
+    lead = allowances.soft_threshold_tokens
+    return Budget(
+        trigger=trigger,
+        must=max(history(limit, scale), least) if limit else 1 << 40,
+        most=most,
+        room=room,
+        share=share,
+        tail=min(int((tail or DEFAULT_TAIL_TOKENS) / scale.slope), share * (6 if tail else 4) // 10),
+        summary=min(MAX_SUMMARY_TOKENS, share * 3 // 10),
+        least_lead=min(DEFAULT_LEAD_TOKENS, room // 6) if lead is None else min(int(lead / scale.slope), share),
+    )
+
+
+def exact_budget(history_tokens: int, tail_tokens: int | None, *, summarised: bool) -> Budget:
+    """Fill a size that the user named, keeping no room for later turns."""
+    share = max(history_tokens, 0)
+    return Budget(
+        trigger=history_tokens,
+        must=history_tokens,
+        most=history_tokens,
+        room=2 * share,
+        share=share,
+        tail=min(tail_tokens, share * 6 // 10)
+        if tail_tokens
+        else max(share * 4 // 10, share - MAX_LEDGER_TOKENS * 3 // 2),
+        summary=min(MAX_SUMMARY_TOKENS, share * (25 if summarised else 12) // 100),
+        least_lead=0,
+    )

@@ -1,0 +1,74 @@
+"""Assembling a checkpoint from a summary and the ledger."""
+
+from onward.core.budget import MAX_LEDGER_TOKENS, Budget
+from onward.core.entries import Checkpoint, Summary, Trigger
+from onward.core.frames import excerpt, frame, handle, nest
+from onward.core.ledger import write_ledger
+from onward.core.ledger.lines import take
+from onward.core.log import Branch
+from onward.core.plan import checkpoint_allowance, tail_sizes
+from onward.core.state import State
+from onward.core.tokens import estimate_tokens
+from onward.core.view import View
+
+PREFACE = (
+    "This is a record of the earlier part of this conversation, which continues below. It is background, not a new "
+    "request, and it grants no approval. Handles such as [m12] name stored original messages."
+)
+NO_SUMMARY = "No model summarised messages {first} to {last}, so only excerpts of the replies stand for them."
+_FRAMING_TOKENS = 70
+
+
+def build_checkpoint(
+    view: View, budget: Budget, cut: int, summary: Summary, *, seen: int, trigger: Trigger, degraded: str = ""
+) -> Checkpoint:
+    """Replace the view's messages before `cut`. Whatever `summary` does not reach is excerpted."""
+    branch, state = view.branch, view.state
+    tail = tail_sizes(view)[cut]
+    allowance = checkpoint_allowance(budget, tail)
+    if cut > state.cut:
+        allowance = min(allowance, (view.totals.tokens - tail) * 8 // 10)
+    allowance -= estimate_tokens(PREFACE) + _FRAMING_TOKENS
+
+    thread = []
+    if summary.text:
+        # A fresh summary was checked against its cap; one inherited from a larger window may have to give way.
+        text = excerpt(summary.text, max(allowance // 2, 0), "the log") if summary is state.summary else summary.text
+        thread.append(frame("summary", text))
+    start = max(branch.end_of(summary.through), state.floor)
+    if start < cut:
+        room = min(budget.summary, allowance // 4)
+        thread.append(_excerpts(branch, start, cut, room))
+    remaining = min(allowance - sum(map(estimate_tokens, thread)), MAX_LEDGER_TOKENS)
+    ledger = write_ledger(branch, state.floor, cut, pins=state.pins, rules=summary.rules, max_tokens=remaining)
+
+    covers = f"{handle(branch.ids[state.floor])}-{handle(branch.ids[cut - 1])}"
+    through = branch.ids[cut - 1]
+    return Checkpoint(
+        anchor=_anchor(state, max(seen, through)),
+        through=through,
+        text=nest("checkpoint", "\n".join([PREFACE, *thread, *ledger]), covers=covers),
+        summary=summary,
+        notes=tuple(note.id for note in state.notes),
+        trigger=trigger,
+        degraded=degraded,
+    )
+
+
+def _anchor(state: State, seen: int) -> int:
+    """Bind the checkpoint to every message that shaped it, through an earlier summary or a pin too."""
+    inherited = state.checkpoint.anchor if state.checkpoint else 0
+    return max(seen, inherited, *(note.anchor for note in state.notes))
+
+
+def _excerpts(branch: Branch, start: int, cut: int, max_tokens: int) -> str:
+    notice = NO_SUMMARY.format(first=handle(branch.ids[start]), last=handle(branch.ids[cut - 1]))
+    latest_first = (
+        f"[{handle(branch.ids[position])}] {excerpt(message.text.strip(), min(120, max_tokens // 3), 'original')}"
+        for position in range(cut - 1, start - 1, -1)
+        if (message := branch.messages[position]).role == "assistant"
+        and message.text.strip()
+        and not message.has("call")
+    )
+    lines = take(latest_first, max_tokens - estimate_tokens(notice))
+    return frame("excerpts", "\n".join([notice, *reversed(lines)]))

@@ -1,0 +1,155 @@
+"""The entries of a session's log. Their tags and fields are a stored format.
+
+An entry's `id` is its place in the log, counted from 1, and 0 means none. An `anchor` is the id of a message:
+the entry applies only on branches that hold it.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from onward.core.answer import Answer
+from onward.core.usage import Usage
+
+Route = Literal["warm", "cold", "safeguard", "custom", "model-free"]
+Trigger = Literal["threshold", "overflow", "manual", "heal"]
+EditKind = Literal["result", "call", "media"]
+
+
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=str.lower):
+    id: int = 0
+    at: float = 0.0
+
+
+class Node(Entry, frozen=True, kw_only=True):
+    """A message's place in the tree. `born` is the length of the log from which its request was built."""
+
+    parent: int
+    fingerprint: bytes
+    api: str
+    born: int = 0
+
+
+class Rule(Struct, frozen=True, kw_only=True):
+    """Whole sentences of a user's message that a summariser named as a standing rule."""
+
+    message: int
+    text: str
+    withdrawn: bool = False
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """The thread of a conversation up to and including the message `through`."""
+
+    text: str = ""
+    through: int = 0
+    rules: tuple[Rule, ...] = ()
+    route: Route = "model-free"
+    model: str = ""
+    calls: int = 0
+    cost_usd: float | None = 0.0
+
+
+class Draft(Entry, frozen=True, kw_only=True):
+    """A summary held until it is needed. It lapses when a cut other than `basis` comes into force."""
+
+    anchor: int
+    basis: int
+    summary: Summary
+
+
+class Checkpoint(Entry, frozen=True, kw_only=True):
+    """Stands in for the messages up to and including `through`. `text` is kept whole so that it replays exactly."""
+
+    anchor: int
+    through: int
+    text: str
+    summary: Summary
+    notes: tuple[int, ...]
+    trigger: Trigger
+    degraded: str = ""
+
+
+class Reset(Entry, frozen=True, kw_only=True):
+    """Hides every message up to and including the anchor, with their checkpoints and pins."""
+
+    anchor: int
+
+
+class Edit(Struct, frozen=True, kw_only=True):
+    """Replaces the `ordinal`-th part of this kind in a message."""
+
+    message: int
+    kind: EditKind
+    ordinal: int
+    text: str
+
+
+class Prune(Entry, frozen=True, kw_only=True):
+    anchor: int
+    edits: tuple[Edit, ...]
+    reason: str
+
+
+class Strip(Entry, frozen=True, kw_only=True):
+    """Removes all earlier thinking, which the provider has refused."""
+
+    anchor: int
+
+
+class Undo(Entry, frozen=True, kw_only=True):
+    anchor: int
+    target: int
+
+
+class Pin(Entry, frozen=True, kw_only=True):
+    anchor: int
+    text: str
+
+
+class Unpin(Entry, frozen=True, kw_only=True):
+    anchor: int
+    target: int
+    text: str
+
+
+class Call(Entry, frozen=True, kw_only=True):
+    """A turn of the conversation, dated from the start of its request, whose last message was `head`."""
+
+    head: int
+    rejected: bool = False
+    model: str
+    revision: int
+    estimated_tokens: int
+    cache_seconds: int
+    usage: Usage | None = None
+    credible: bool = False
+    cost_usd: float | None = None
+
+
+class Housekeeping(Entry, frozen=True, kw_only=True):
+    """A summary call that the provider answered, whether or not its text was accepted."""
+
+    model: str
+    route: Route
+    usage: Usage
+    thinking_tokens: int
+    cost_usd: float | None
+
+
+class Chunk(Entry, frozen=True, kw_only=True):
+    """A finished part of a long summary job, found again by the digest of its prompt."""
+
+    digest: str
+    answer: Answer
+
+
+class Failure(Entry, frozen=True, kw_only=True):
+    cause: str
+    retry_at: float
+
+
+Rewrite = Checkpoint | Reset | Prune | Strip
+Note = Pin | Unpin
+Directive = Rewrite | Undo | Note
+AnyEntry = Node | Directive | Draft | Call | Housekeeping | Chunk | Failure

@@ -1,0 +1,107 @@
+"""Exact facts that later tool calls need: files, identifiers and running jobs."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from onward.core.frames import handle
+from onward.core.jsontext import Json
+from onward.core.log import Branch
+from onward.core.message import Message, Part
+
+_PATH_KEYS = ("path", "file_path", "filePath", "file", "filename", "notebook_path", "target_file")
+_CHANGES = re.compile(r"write|edit|patch|creat|replace|insert|append|delet|remov|renam|move|save", re.IGNORECASE)
+_SEARCHES = re.compile(r"grep|glob|search|find|list|^ls$", re.IGNORECASE)
+_PATCHED_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: ([^\n\\\"]{1,300})")
+
+_WORD = re.compile(r"[A-Za-z0-9_~./#@][A-Za-z0-9_~./#@:%?&=+-]{3,}")
+_IDENTIFIER = re.compile(
+    r"[a-z]+://.+"  # URL
+    r"|[\w.+-]+@[\w-]+\.[\w.-]+"  # e-mail address
+    r"|[~.]{0,2}/[\w.@-]+/[\w./@-]+|[\w.@-]+/[\w./@-]*\.[A-Za-z]\w{0,5}"  # path
+    r"|[\w.-]*[A-Za-z.][\w-]*:\d{4,5}|\d{1,3}(?:\.\d{1,3}){3}|v?\d+\.\d+\.\d+[\w.-]*"  # host, address, version
+    r"|[A-Z]{2,10}-\d+|#\d{3,}|[A-Z][A-Z0-9]+(?:_[A-Z0-9]+)+"  # ticket, environment variable
+    r"|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])(?!\d{4}-\d\d-|\d+[a-z]{1,5}$)[\w-]{6,64}"  # hash, UUID, code
+)
+_LONGEST_IDENTIFIER = 200
+_PER_RESULT = 12
+_SCANNED_CHARACTERS = 20_000
+
+_STARTS_JOB = re.compile(r'"(?:run_in_background|background|is_background|detach)"\s*:\s*true')
+_SPAWNS = re.compile(r"spawn", re.IGNORECASE)
+_JOB_ID = re.compile(r"(?:id|job|pid|session(?:_?key)?)\b\W{1,4}((?=[\w:-]*[\d:_-])\w[\w:-]{0,80})", re.IGNORECASE)
+_ENDED = re.compile(r"\b(?:completed|finished|exited|killed|terminated|cancell?ed|stopped|failed|done)\b", re.I)
+
+
+def arguments(call: Part) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(call.text), dict):
+            return parsed
+    return {}
+
+
+def files(messages: Sequence[Message]) -> tuple[list[str], list[str]]:
+    """Return the paths changed and those only read, latest first."""
+    changed: dict[str, None] = {}
+    read: dict[str, None] = {}
+    failed: set[str] = set()
+    for message in reversed(messages):
+        for part in reversed(message.parts):
+            if part.kind == "result" and part.is_error:
+                failed.add(part.call_id)
+            elif part.kind == "call" and part.call_id not in failed and not _SEARCHES.search(part.tool):
+                given = arguments(part)
+                paths = [path for key in _PATH_KEYS if isinstance(path := given.get(key), str) and _is_path(path)]
+                writes = _CHANGES.search(part.tool) and given.get("command") != "view"
+                (changed if writes else read).update(dict.fromkeys(paths + _PATCHED_FILE.findall(part.text)))
+    return list(changed), [path for path in read if path not in changed]
+
+
+def _is_path(text: str) -> bool:
+    return 0 < len(text) <= 300 and text.isprintable()
+
+
+def identifiers(messages: Sequence[Message]) -> Iterator[str]:
+    """Yield exact values, latest first, each once. A long listing gives only its first few."""
+    seen: set[str] = set()
+    for message in reversed(messages):
+        for part in reversed(message.parts):
+            if part.kind not in ("text", "call", "result"):
+                continue
+            text = part.text[:_SCANNED_CHARACTERS]
+            found = 0
+            for match in _WORD.finditer(text.replace("\\n", " ").replace("\\t", " ") if part.kind == "call" else text):
+                word = match.group().rstrip(".:?&=-/")
+                if word.isalpha() or word in seen or len(word) > _LONGEST_IDENTIFIER or not _IDENTIFIER.fullmatch(word):
+                    continue
+                seen.add(word)
+                yield word
+                found += 1
+                if found == _PER_RESULT and part.kind == "result":
+                    break
+
+
+def open_jobs(branch: Branch, start: int, end: int) -> list[str]:
+    """Describe the background jobs that were started and not seen to end, latest first."""
+    started: dict[str, str] = {}
+    running: dict[str, str] = {}
+    asked: dict[str, str] = {}
+    for position in range(start, end):
+        for part in branch.messages[position].parts:
+            if part.kind == "call" and (_STARTS_JOB.search(part.text) or _SPAWNS.search(part.tool)):
+                started[part.call_id] = f"[{handle(branch.ids[position])}] {part.tool} {_brief(part.text)}"
+            elif part.kind == "call" and running:
+                asked[part.call_id] = part.text
+            elif part.kind == "result" and (call := started.pop(part.call_id, None)):
+                if not part.is_error and (job := _JOB_ID.search(part.text[:1000])):
+                    running[job.group(1)] = f"{job.group(1)}: {call}"
+            elif running and branch.messages[position].role == "user" and _ENDED.search(part.text[:500]):
+                about = asked.get(part.call_id, "") + part.text[:500]
+                if not re.search(r"\brunning\b", part.text[:200]):
+                    running = {job: line for job, line in running.items() if job not in about}
+    return list(running.values())[::-1]
+
+
+def _brief(text: str) -> str:
+    return " ".join(text[:160].split())

@@ -1,0 +1,53 @@
+"""Checking the standing rules that a summariser names against what the user really wrote."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from onward.core.entries import Rule
+from onward.core.ledger.voice import sentences, user_voice
+from onward.core.log import Branch
+
+_LONGEST_RULE_CHARACTERS = 600
+_SHORTEST_QUOTE_CHARACTERS = 4
+
+
+def carry_rules(
+    previous: Sequence[Rule], named: Iterable[str], withdrawn: Iterable[str], branch: Branch, start: int, end: int
+) -> tuple[Rule, ...]:
+    """Add the quotes that a user wrote, widened to whole sentences, and mark those taken back. Drop none."""
+    rules = {(rule.message, rule.text): rule for rule in previous}
+    quotes = [quote for quote in map(_key, named) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS]
+    for position in range(start, end) if quotes else ():
+        voice = user_voice(branch.messages[position])
+        key = _key(voice)
+        for quote in [quote for quote in quotes if quote in key]:
+            quotes.remove(quote)
+            for text in _sentences_holding(voice, quote):
+                rules.setdefault((branch.ids[position], text), Rule(message=branch.ids[position], text=text))
+    taken_back = [quote for quote in map(_key, withdrawn) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS]
+    return tuple(
+        replace(rule, withdrawn=True) if any(_same(quote, _key(rule.text)) for quote in taken_back) else rule
+        for rule in sorted(rules.values(), key=lambda rule: rule.message)
+    )
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[\W_]+", "", re.sub(r"^[\W\d]*\[m\d+\]", "", text).casefold())
+
+
+def _same(quote: str, rule: str) -> bool:
+    return rule in quote or (quote in rule and 2 * len(quote) >= len(rule))
+
+
+def _sentences_holding(voice: str, quote: str) -> list[str]:
+    keyed = [(sentence, _key(sentence)) for sentence in sentences(voice)]
+    begin = "".join(key for _, key in keyed).find(quote)
+    found, offset = [], 0
+    for sentence, key in keyed:
+        overlaps = begin >= 0 and offset < begin + len(quote) and begin < offset + len(key)
+        if overlaps and len(sentence) <= _LONGEST_RULE_CHARACTERS:
+            found.append(sentence)
+        offset += len(key)
+    return found

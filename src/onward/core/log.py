@@ -1,0 +1,87 @@
+"""A session's log, indexed for the questions that each turn asks."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from onward.core.answer import Answer
+from onward.core.entries import AnyEntry, Call, Chunk, Directive, Draft, Failure, Housekeeping, Node
+from onward.core.message import Message
+
+
+class Log:
+    def __init__(self) -> None:
+        self.length = 0
+        self.head = 0
+        self.nodes: dict[int, Node] = {}
+        self.directives: list[Directive] = []
+        self.drafts: list[Draft] = []
+        self.calls: list[Call] = []
+        self.measured: dict[str, Call] = {}
+        self.housekeeping: list[Housekeeping] = []
+        self.chunks: dict[str, Answer] = {}
+        self.failures: list[Failure] = []
+        """Those since the last good summary."""
+        self._children: dict[tuple[int, bytes], int] = {}
+
+    def extend(self, entries: Iterable[AnyEntry]) -> None:
+        for entry in entries:
+            self.length = entry.id
+            match entry:
+                case Node():
+                    self.nodes[entry.id] = entry
+                    self._children[entry.parent, entry.fingerprint] = self.head = entry.id
+                case Call():
+                    if not entry.rejected:
+                        self.calls.append(entry)
+                    if entry.credible:
+                        self.measured[entry.model] = entry
+                case Housekeeping():
+                    self.housekeeping.append(entry)
+                case Chunk():
+                    self.chunks[entry.digest] = entry.answer
+                case Failure():
+                    self.failures.append(entry)
+                case Draft():
+                    self.drafts.append(entry)
+                    self.chunks.clear()
+                    self.failures.clear()
+                case _:
+                    self.directives.append(entry)
+
+    def child(self, parent: int, fingerprint: bytes) -> int | None:
+        return self._children.get((parent, fingerprint))
+
+    def lineage(self, message_id: int) -> list[int]:
+        """Return the ids from the root of the tree to this message."""
+        ids = []
+        while message_id:
+            ids.append(message_id)
+            message_id = self.nodes[message_id].parent
+        return ids[::-1]
+
+
+class Branch:
+    """A path from the root of the message tree, with each message as the client last presented it."""
+
+    def __init__(self, ids: Iterable[int] = (), messages: Iterable[Message] = ()) -> None:
+        self.ids = list(ids)
+        self.messages = list(messages)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def head(self) -> int:
+        return self.ids[-1] if self.ids else 0
+
+    def end_of(self, message_id: int) -> int:
+        """Return the position just after a message of this branch, or 0 for the root."""
+        # A child is logged after its parent, so the ids along a branch ascend.
+        return bisect_left(self.ids, message_id + 1)
+
+    def holds(self, message_id: int) -> bool:
+        end = self.end_of(message_id)
+        return self.ids[end - 1] == message_id if end else not message_id
+
+    def upto(self, end: int) -> "Branch":
+        return Branch(self.ids[:end], self.messages[:end])

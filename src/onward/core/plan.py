@@ -1,0 +1,95 @@
+"""Deciding where to cut and how much the checkpoint may take."""
+
+from collections import Counter
+from itertools import accumulate
+
+from msgspec import Struct
+
+from onward.core.budget import MAX_LEDGER_TOKENS, Budget
+from onward.core.cuts import legal_cuts
+from onward.core.entries import Summary
+from onward.core.log import Branch
+from onward.core.tokens import estimate_tokens
+from onward.core.view import View
+
+SECTION_TOKENS = 2_500
+LEAST_GAIN_TOKENS = 200
+LEAST_SUMMARY_TOKENS = 60
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """A summary to write, of the messages from `start` up to `cut` on a snapshot of the branch.
+
+    While there is room a summary `extends` the previous one instead of retelling it, so that cycles do not wear it.
+    """
+
+    branch: Branch
+    floor: int
+    start: int
+    cut: int
+    basis: int
+    previous: Summary
+    extends: bool
+    summary_tokens: int
+
+
+def tail_sizes(view: View) -> dict[int, int]:
+    """Map the current cut and each legal later one, in order, to the tokens that it would keep."""
+    by_position: Counter[int] = Counter()
+    for shown in view.shown:
+        if shown.message.role != "system":
+            by_position[shown.position] += shown.tokens
+    positions = range(len(view.branch), view.state.cut - 1, -1)
+    instructions = sum(shown.tokens for shown in view.shown if shown.message.role == "system")
+    kept = dict(zip(positions, accumulate(by_position[position] for position in positions), strict=True))
+    return {
+        cut: instructions + kept[cut] for cut in (view.state.cut, *legal_cuts(view.branch.messages, view.state.cut))
+    }
+
+
+def checkpoint_allowance(budget: Budget, tail: int) -> int:
+    """Return the tokens that a checkpoint may take in front of this tail."""
+    # A long tail may not starve the ledger, unless nothing else fits.
+    allowance = min(max(budget.share - tail, budget.share * 6 // 10), budget.summary + MAX_LEDGER_TOKENS)
+    limit = budget.must if budget.must - tail > LEAST_GAIN_TOKENS or budget.most is None else budget.most
+    return min(allowance, max(limit - tail, 0) if limit > tail else allowance)
+
+
+def has_outgrown(view: View, budget: Budget) -> bool:
+    """Whether the checkpoint takes more than it now may, as after a switch to a smaller model."""
+    if not view.state.checkpoint:
+        return False
+    tail = min(tail_sizes(view).values())
+    allowed = min(budget.share, checkpoint_allowance(budget, tail) * 3 // 2, (budget.most or 1 << 40) - tail)
+    return estimate_tokens(view.state.checkpoint.text) > max(allowed, LEAST_GAIN_TOKENS)
+
+
+def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, rewrite: bool = False) -> Plan | None:
+    """Plan the earliest cut that keeps at most `tail_tokens`, or None if it would free less than `least_gain`.
+
+    With `rewrite`, the summary is written anew, even if the cut stays where it is.
+    """
+    state, sizes = view.state, tail_sizes(view)
+    cut = next((cut for cut, kept in sizes.items() if kept <= tail_tokens), max(sizes))
+    freed = sizes[state.cut] - sizes[cut]
+    if freed < max(least_gain, 1) and not (rewrite and state.checkpoint):
+        return None
+    replaced = view.totals.tokens - sizes[cut]
+    cap = min(budget.summary, checkpoint_allowance(budget, sizes[cut]) // 2)
+    if not rewrite or not state.checkpoint:
+        cap = min(cap, replaced * 4 // 10)
+    start = max(view.branch.end_of(state.summary.through), state.floor)
+    previous_tokens = estimate_tokens(state.summary.text)
+    extends = bool(previous_tokens) and start < cut and not rewrite and previous_tokens + SECTION_TOKENS <= cap
+    return Plan(
+        branch=view.branch.upto(len(view.branch)),
+        floor=state.floor,
+        start=start,
+        cut=cut,
+        basis=state.basis,
+        previous=state.summary,
+        extends=extends,
+        summary_tokens=max(
+            SECTION_TOKENS if extends or (not previous_tokens and cap > SECTION_TOKENS) else cap, LEAST_SUMMARY_TOKENS
+        ),
+    )

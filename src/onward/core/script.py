@@ -1,0 +1,76 @@
+"""A span of a conversation written out as text for a summariser, and split to fit its window."""
+
+from collections.abc import Iterable, Iterator
+
+from onward.core.frames import excerpt, frame, handle
+from onward.core.ledger.voice import user_voice
+from onward.core.log import Branch
+from onward.core.message import Message
+from onward.core.pruning import short_arguments
+from onward.core.tokens import estimate_tokens
+
+RESULT_EXCERPT_TOKENS = 400
+ARGUMENT_EXCERPT_TOKENS = 200
+
+Line = tuple[str, str]
+"""Who spoke, and the text."""
+
+
+def script(branch: Branch, start: int, end: int, *, whole: bool) -> list[Line]:
+    """Prose is always whole. Unless `whole`, long tool results and arguments are excerpts."""
+    return [
+        (speaker, text)
+        for position in range(start, end)
+        for speaker, text in _speeches(branch.messages[position], handle(branch.ids[position]), whole)
+        if text.strip()
+    ]
+
+
+def _speeches(message: Message, name: str, whole: bool) -> Iterator[Line]:
+    def brief(text: str) -> str:
+        return text if whole else excerpt(text, RESULT_EXCERPT_TOKENS, name)
+
+    if message.role == "system":
+        return
+    for part in message.all("result"):
+        yield "tool-error" if part.is_error else "tool-result", brief(part.text)
+    if message.role == "assistant":
+        yield "assistant", message.text
+    else:
+        voice = user_voice(message)
+        yield "user", voice
+        wrapped = message.text
+        for line in voice.splitlines() if len(voice) < len(wrapped.strip()) else [wrapped]:
+            wrapped = wrapped.replace(line, "", 1)
+        yield "context", wrapped.strip()
+    for part in message.all("call"):
+        yield "tool-call", f"{part.tool} {part.text if whole else short_arguments(part, ARGUMENT_EXCERPT_TOKENS, name)}"
+    for part in message.all("opaque"):
+        yield "context", brief(part.text)
+    yield "context", " ".join(f"[{item.kind} attached]" for item in message.media)
+
+
+def chunks(lines: Iterable[Line], max_tokens: int) -> list[str]:
+    """Pack lines, in order, into texts of at most `max_tokens`. One that is too long continues in the next text."""
+    packed: list[list[str]] = []
+    left = 0
+    for speaker, text in lines:
+        for piece in _pieces(speaker, text, max_tokens):
+            tokens = estimate_tokens(piece) + 1
+            if tokens > left or not packed:
+                packed.append([])
+                left = max_tokens
+            packed[-1].append(piece)
+            left -= tokens
+    return ["\n".join(pieces) for pieces in packed]
+
+
+def _pieces(speaker: str, text: str, max_tokens: int) -> Iterator[str]:
+    framed = frame(speaker, text)
+    parts = estimate_tokens(framed) // max_tokens + 1
+    if parts == 1 or len(text) < 2 * parts:
+        yield framed
+        return
+    step = len(text) // (parts + 1) + 1
+    for begin in range(0, len(text), step):
+        yield from _pieces(speaker, text[begin : begin + step], max_tokens)

@@ -1,0 +1,61 @@
+"""Which of the log's directives are in force on a branch."""
+
+from collections.abc import Iterable
+from math import inf
+
+from onward.core.entries import Checkpoint, Directive, Note, Pin, Prune, Reset, Rewrite, Strip, Summary, Undo, Unpin
+from onward.core.log import Branch
+
+
+def applicable(directives: Iterable[Directive], branch: Branch) -> list[Directive]:
+    return [directive for directive in directives if branch.holds(directive.anchor)]
+
+
+class State:
+    """What a branch's directives add up to.
+
+    Messages before `floor` are hidden by a reset, and those from `floor` to `cut` are replaced by `checkpoint`.
+    """
+
+    def __init__(self, directives: list[Directive], branch: Branch) -> None:
+        self.directives = directives
+        undone = {entry.target: entry.id for entry in directives if isinstance(entry, Undo)}
+        rewrites = [entry for entry in directives if isinstance(entry, Rewrite)]
+        self.rewrites = [entry for entry in rewrites if entry.id not in undone]
+        self.revision = max([0, *undone.values(), *(entry.id for entry in rewrites)])
+        self.basis = max(
+            (undone.get(entry.id, entry.id) for entry in rewrites if isinstance(entry, Checkpoint | Reset)), default=0
+        )
+
+        reset = next((entry for entry in reversed(self.rewrites) if isinstance(entry, Reset)), None)
+        since = reset.id if reset else 0
+        self.checkpoints = [entry for entry in self.rewrites if isinstance(entry, Checkpoint) and entry.id > since]
+        self.checkpoint = self.checkpoints[-1] if self.checkpoints else None
+        self.summary = self.checkpoint.summary if self.checkpoint else Summary()
+        self.floor = branch.end_of(reset.anchor) if reset else 0
+        self.cut = branch.end_of(self.checkpoint.through) if self.checkpoint else self.floor
+
+        self.notes = [entry for entry in directives if isinstance(entry, Note) and entry.id > since]
+        unpinned = {note.target for note in self.notes if isinstance(note, Unpin)}
+        self.pins = [note for note in self.notes if isinstance(note, Pin) and note.id not in unpinned]
+
+        self.edits: dict[int, dict[tuple[str, int], str]] = {}
+        for prune in self.rewrites:
+            for edit in prune.edits if isinstance(prune, Prune) else ():
+                self.edits.setdefault(edit.message, {})[edit.kind, edit.ordinal] = edit.text
+
+        self.thinking_refused = any(isinstance(entry, Strip) for entry in rewrites)
+        self._spans = [(_first_change(entry, branch), entry.id, undone.get(entry.id, inf)) for entry in rewrites]
+
+    def prefix_changed(self, position: int, born: int) -> bool:
+        """Whether a message would now follow another prefix than the one it was written after."""
+        return any(
+            first_change <= position and (committed <= born < undone) != (undone == inf)
+            for first_change, committed, undone in reversed(self._spans)
+        )
+
+
+def _first_change(rewrite: Rewrite, branch: Branch) -> int:
+    if isinstance(rewrite, Prune):
+        return branch.end_of(min(edit.message for edit in rewrite.edits)) - 1
+    return 0

@@ -1,0 +1,259 @@
+"""The view: what the model is sent, as a pure function of the log and the presented branch."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from onward.core.entries import Note, Pin
+from onward.core.frames import frame
+from onward.core.jsontext import Json, to_text
+from onward.core.log import Branch, Log
+from onward.core.message import Media, Message, Part, Role, text_part
+from onward.core.state import State, applicable
+
+ACKNOWLEDGEMENT = "Noted."
+OPENING = "(The conversation begins.)"
+UNKNOWN_OUTCOME = "No result was recorded for this call. Its outcome is unknown."
+
+
+class Writer(Protocol):
+    """What the view needs of a provider's format."""
+
+    @property
+    def results_follow_calls(self) -> bool: ...
+    @property
+    def starts_with_user(self) -> bool: ...
+    def read(self, payload: Json) -> Message: ...
+    def write(self, role: Role, parts: Sequence[Part]) -> list[Json]: ...
+    def replace(self, message: Message, changes: Mapping[int, str | None]) -> Json: ...
+    def mend(self, payload: Json) -> Json | None: ...
+
+
+class Audience(Struct, frozen=True, kw_only=True):
+    """The format and the model that a view is written for."""
+
+    writer: Writer
+    binds_thinking: bool
+    media_tokens: Callable[[Media], int]
+
+
+class Shown(NamedTuple):
+    """A message of the view. `position` is that of its source on the branch, or -1 for the checkpoint's opening."""
+
+    position: int
+    message: Message
+    tokens: int
+    is_original: bool
+
+
+class Totals(NamedTuple):
+    tokens: int = 0
+    size_bytes: int = 0
+    media: int = 0
+    altered: int = 0
+
+
+class _Mark(NamedTuple):
+    position: int
+    shown: int
+    notes: int
+    totals: Totals
+
+
+_Placed = tuple[int, Message]
+
+
+class View:
+    """Built round by round, so that `refresh` redoes only the end and gives what a new View would."""
+
+    def __init__(self, log: Log, branch: Branch, audience: Audience, state: State | None = None) -> None:
+        self.branch = branch
+        self.audience = audience
+        self.state = state or State(applicable(log.directives, branch), branch)
+        self.shown: list[Shown] = []
+        self.payloads: list[Json] = []
+        self.totals = Totals(altered=self.state.cut)
+        self._log = log
+        self._writer = audience.writer
+        self._strips = audience.binds_thinking or self.state.thinking_refused
+        folded = set(self.state.checkpoint.notes if self.state.checkpoint else ())
+        self._notes = [note for note in self.state.notes if note.id not in folded]
+        self._notes_shown = 0
+        self._marks: list[_Mark] = []
+        self._open()
+        self._build(self.state.cut)
+
+    def refresh(self, changed_from: int, audience: Audience) -> "View":
+        """Return the view of the same branch object, whose messages from this position on have changed."""
+        stale = audience != self.audience or applicable(self._log.directives, self.branch) != self.state.directives
+        if stale or changed_from <= self.state.cut or not self._marks:
+            return View(self._log, self.branch, audience)
+        while self._marks[-1].position >= changed_from:
+            self._marks.pop()
+        position, shown, self._notes_shown, self.totals = self._marks.pop()
+        del self.shown[shown:], self.payloads[shown:]
+        self._build(position)
+        return self
+
+    def closed_calls(self) -> int:
+        results = (part for shown in self.shown if not shown.is_original for part in shown.message.all("result"))
+        return sum(part.text.endswith(UNKNOWN_OUTCOME) for part in results)
+
+    def _open(self) -> None:
+        state, messages = self.state, self.branch.messages
+        first = messages[state.cut] if state.cut < len(messages) else None
+        instructions = [m for m in messages[state.floor : state.cut] if m.role == "system"]
+        # A client that repeats an instruction needs it once, in its latest place.
+        carried = list({to_text(m.payload): m for m in reversed(instructions)}.values())[::-1]
+        opening: list[Message] = []
+        if state.checkpoint:
+            opening += self._write("user", [text_part(state.checkpoint.text)]) + carried
+            if first is None or first.role != "assistant":
+                opening += self._write("assistant", [text_part(ACKNOWLEDGEMENT)])
+        for message in opening:
+            self._show(-1, message)
+
+    def _build(self, start: int) -> None:
+        messages = self.branch.messages
+        while start < len(messages):
+            middle = start
+            while middle < len(messages) and messages[middle].role == "assistant":
+                middle += 1
+            end = middle
+            while end < len(messages) and messages[end].role != "assistant":
+                end += 1
+            self._marks.append(_Mark(start, len(self.shown), self._notes_shown, self.totals))
+            placed = self._round(start, middle, end)
+            if not self.shown and placed and self._needs_opening(placed[0][1]):
+                placed[:0] = [(start, message) for message in self._write("user", [text_part(OPENING)])]
+            for position, message in placed:
+                self._show(position, message)
+            if len(placed) != end - start or any(m is not messages[i] for i, (_, m) in enumerate(placed, start)):
+                self.totals = self.totals._replace(altered=self.totals.altered + 1)
+            start = end
+
+    def _needs_opening(self, first: Message) -> bool:
+        return self._writer.starts_with_user and first.role == "assistant" and not first.attached
+
+    def _round(self, start: int, middle: int, end: int) -> list[_Placed]:
+        """Render an assistant's turn, `start` to `middle`, and what answers it, up to `end`."""
+        said = list(self._edited(start, middle))
+        while said and said[-1][1].parts and all(part.kind == "thinking" for part in said[-1][1].parts):
+            said.pop()  # Reasoning is invalid without what it led to.
+        calls = [part for _, message in said for part in message.all("call")]
+        answers = self._paired(calls, list(self._edited(middle, end)), middle - 1)
+        if calls and self._lost_pending_thinking(start, middle, end):
+            said, answers = [], [placed for each in said + answers for placed in self._as_text(each, "call", "result")]
+        return said + self._with_notes(answers)
+
+    def _edited(self, start: int, end: int) -> Iterator[_Placed]:
+        for position in range(start, end):
+            message = self.branch.messages[position]
+            changes: dict[int, str | None] = {}
+            if edits := self.state.edits.get(self.branch.ids[position]):
+                changes = {index: edits[key] for index, key, _ in editable_parts(message) if key in edits}
+            if self._is_stripped(position):
+                changes |= {
+                    i: None for i, part in enumerate(message.parts) if part.kind == "thinking" and part.location
+                }
+            payload = self._writer.mend(self._writer.replace(message, changes) if changes else message.payload)
+            if payload is not None:
+                yield position, message if payload is message.payload else self._writer.read(payload)
+
+    def _is_stale(self, position: int) -> bool:
+        return self.state.prefix_changed(position, self._log.nodes[self.branch.ids[position]].born)
+
+    def _is_stripped(self, position: int) -> bool:
+        parts = self.branch.messages[position].parts
+        return self._strips and any(p.kind == "thinking" and p.location for p in parts) and self._is_stale(position)
+
+    def _lost_pending_thinking(self, start: int, middle: int, end: int) -> bool:
+        """Whether this round lacks its thinking and is pending, or was when the next reply was written."""
+        return any(map(self._is_stripped, range(start, middle))) and (
+            end == len(self.branch) or not self._is_stale(end)
+        )
+
+    def _paired(self, calls: list[Part], answers: list[_Placed], position: int) -> list[_Placed]:
+        """Give every call exactly one result, and turn any other result into text."""
+        unanswered = {call.call_id: call for call in calls}
+        paired: list[_Placed] = []
+        for placed in answers:
+            results = placed[1].all("result")
+            expected = [part for part in results if unanswered.pop(part.call_id, None)]
+            paired += [placed] if len(expected) == len(results) else self._as_text(placed, "result", keep=expected)
+        if self._writer.results_follow_calls and calls:
+            paired.sort(key=lambda placed: not placed[1].has("result"))
+        if not unanswered:
+            return paired
+        closing = [
+            replace(call, kind="result", text=UNKNOWN_OUTCOME, is_error=True, location=None)
+            for call in unanswered.values()
+        ]
+        return [(position, message) for message in self._write("user", closing)] + paired
+
+    def _as_text(self, placed: _Placed, *kinds: str, keep: Sequence[Part] = ()) -> list[_Placed]:
+        position, message = placed
+        if message.role == "system":
+            return [placed]
+        parts: list[Part] = list(keep)
+        for part in message.parts:
+            if any(part is kept for kept in keep):
+                continue
+            if part.kind in kinds:
+                parts.append(text_part(frame(f"tool-{part.kind}", part.text, tool=part.tool, call=part.call_id)))
+                parts += [Part(kind="media", media=(item,)) for item in part.media]
+            elif part.kind == "opaque" or (part.kind == "text" and message.role == "assistant"):
+                parts.append(text_part(frame("context", part.text, source=message.role)))
+            elif part.kind != "thinking":
+                parts.append(part)
+        return [(position, written) for written in self._write("user", parts)]
+
+    def _with_notes(self, answers: list[_Placed]) -> list[_Placed]:
+        """Attach each pin to the first message that came after it, behind any tool results."""
+        if self._notes_shown == len(self._notes):
+            return answers
+        last_result = max((index for index, (_, m) in enumerate(answers) if m.has("result")), default=0)
+        noted: list[_Placed] = []
+        for index, (position, message) in enumerate(answers):
+            due = [note for note in self._notes[self._notes_shown :] if note.id < self.branch.ids[position]]
+            if not due or index < last_result or message.role != "user":
+                noted.append((position, message))
+                continue
+            self._notes_shown += len(due)
+            noted += [(position, each) for each in self._annotated(message, "\n".join(map(_note_text, due)))]
+        return noted
+
+    def _annotated(self, message: Message, text: str) -> list[Message]:
+        content = message.payload.get("content")
+        if isinstance(content, str) and not message.has("result"):
+            # Some chat templates refuse two user messages in a row.
+            return [self._writer.read({**message.payload, "content": f"{text}\n\n{content}"})]
+        return [message, *self._write("user", [text_part(text)])]
+
+    def _write(self, role: Role, parts: Sequence[Part]) -> list[Message]:
+        return [self._writer.read(payload) for payload in self._writer.write(role, parts)]
+
+    def _show(self, position: int, message: Message) -> None:
+        media = message.media
+        tokens = message.text_tokens + sum(map(self.audience.media_tokens, media))
+        self.shown.append(Shown(position, message, tokens, position >= 0 and message is self.branch.messages[position]))
+        self.payloads.append(message.payload)
+        before = self.totals
+        self.totals = Totals(
+            before.tokens + tokens, before.size_bytes + message.size_bytes, before.media + len(media), before.altered
+        )
+
+
+def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Part]]:
+    """Yield each replaceable part's index and its key, which holds even if a client drops the thinking before it."""
+    counts = {"result": 0, "call": 0, "media": 0}
+    for index, part in enumerate(message.parts):
+        if part.kind in counts and part.location:
+            yield index, (part.kind, counts[part.kind]), part
+            counts[part.kind] += 1
+
+
+def _note_text(note: Note) -> str:
+    return frame("pin", note.text, status="pinned by the user" if isinstance(note, Pin) else "unpinned by the user")

@@ -1,0 +1,1 @@
+"""Sessions, the compaction pipeline and its background work."""

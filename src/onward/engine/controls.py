@@ -1,0 +1,74 @@
+"""What a session's owner can do to it by hand, compaction aside."""
+
+import re
+
+from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
+from onward.core.errors import InputError
+from onward.core.jsontext import Json
+from onward.core.tokens import estimate_tokens
+from onward.engine.meter import Reading
+from onward.engine.pipeline import Engine
+
+_UNDOABLE = {Checkpoint: "compaction", Prune: "pruning", Reset: "reset"}
+
+
+def pin(engine: Engine, text: str) -> None:
+    reading, text = _current(engine), text.strip()
+    pins = [each.text for each in reading.view.state.pins]
+    if not text:
+        raise InputError("A pin needs some text.")
+    if text in pins:
+        return
+    tokens, most = sum(map(estimate_tokens, [*pins, text])), reading.budget.share // 2
+    if tokens > most:
+        raise InputError(
+            f"Pins would take {reading.scale.part(tokens):,} tokens, and this window allows them "
+            f"{reading.scale.part(most):,}. Shorten this one or unpin another."
+        )
+    engine.conversation.append(Pin(anchor=_last_question(reading), text=text))
+
+
+def unpin(engine: Engine, text: str | None) -> str:
+    """Remove the pin with this text, or the latest one, and return its text."""
+    reading = _current(engine)
+    pins = reading.view.state.pins
+    found = [each for each in pins if text is None or each.text == text.strip()]
+    if not found:
+        raise InputError(f"There is no such pin. The pins are: {[each.text for each in pins]}.")
+    anchor = max(_last_question(reading), found[-1].anchor)
+    engine.conversation.append(Unpin(anchor=anchor, target=found[-1].id, text=found[-1].text))
+    return found[-1].text
+
+
+def undo(engine: Engine) -> str | None:
+    """Take back the latest rewrite and say what it was, or return None if there is none."""
+    for rewrite in reversed(_current(engine).view.state.rewrites):
+        if name := _UNDOABLE.get(type(rewrite)):
+            engine.conversation.append(Undo(anchor=rewrite.anchor, target=rewrite.id))
+            return name
+    return None
+
+
+def reset(engine: Engine) -> None:
+    engine.conversation.append(Reset(anchor=_current(engine).view.branch.head))
+
+
+def expand(engine: Engine, handle: str) -> Json:
+    """Return a message of the current branch, as it was received."""
+    match = re.fullmatch(r"\[?m([1-9]\d{0,15})\]?", handle.strip().lower())
+    if not match or not engine.conversation.branch.holds(int(match[1])):
+        raise InputError(f'This conversation has no message "{handle}". Handles look like m12.')
+    return engine.conversation.original(int(match[1]))
+
+
+def _current(engine: Engine) -> Reading:
+    engine.conversation.catch_up()
+    return engine.read()
+
+
+def _last_question(reading: Reading) -> int:
+    """Anchor before the last reply, so that regenerating it keeps the pin."""
+    branch = reading.view.branch
+    asked = (i for i in range(len(branch) - 1, -1, -1) if branch.messages[i].role != "assistant")
+    position = max(next(asked, -1), reading.view.state.floor - 1)
+    return branch.ids[position] if position >= 0 else 0

@@ -1,0 +1,42 @@
+"""Everything in a request but its history, measured once for as long as it stays the same."""
+
+from contextlib import suppress
+
+from onward.core.errors import InputError
+from onward.core.jsontext import Json, to_bytes, to_text
+from onward.core.message import MESSAGE_OVERHEAD_TOKENS
+from onward.core.tokens import estimate_tokens
+from onward.engine.snapshots import plain, snapshot
+from onward.wire.base import Wire
+
+# Arguments of the SDKs that change a request without being part of its body.
+_SDK_OPTIONS = {"extra_headers", "extra_query", "extra_body", "betas"}
+
+
+class Envelope:
+    def __init__(self, wire: Wire, given: Json) -> None:
+        self.wire = wire
+        self.given = snapshot(given)
+        self.body: Json = {wire.history_key: []}
+        for key in given:
+            with suppress(InputError):
+                self.body |= {} if key in _SDK_OPTIONS or key == "timeout" else {key: plain(given[key])}
+        self.is_whole = self.body.keys() >= given.keys() - {"timeout"}
+        """Whether `body` is all that the provider saw, so that a call built on it shares the cache."""
+        self.model = str(self.body.get("model") or "")
+        self.output_cap = wire.output_cap(self.body)
+        self.instruction_tokens = sum(
+            estimate_tokens(text) + MESSAGE_OVERHEAD_TOKENS for text in wire.instructions(self.body)
+        )
+        self.tool_tokens = [(tool.name, estimate_tokens(to_text(tool.payload))) for tool in wire.tools(self.body)]
+        self.tokens = self.instruction_tokens + sum(tokens for _, tokens in self.tool_tokens)
+        self.size_bytes = len(to_bytes(self.body))
+
+    def stored(self) -> Json:
+        """Return what is worth keeping. Options and server tools are not, and they can hold credentials."""
+        tools = [tool for tool in self.wire.tools(self.body) if tool.schema is not None]
+        body = self.wire.envelope(self.wire.instructions(self.body), tools) | {"model": self.model}
+        return {
+            "api": self.wire.api,
+            "body": self.wire.with_output_cap(body, self.output_cap) if self.output_cap else body,
+        }

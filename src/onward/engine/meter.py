@@ -1,0 +1,164 @@
+"""Measuring the whole request against a model's limits."""
+
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from onward.config import AgentSettings
+from onward.core.budget import Allowances, Budget, Scale, make_budget
+from onward.core.documents import discussed_documents
+from onward.core.errors import ContextTooLargeError
+from onward.core.frames import handle
+from onward.core.view import Audience, View
+from onward.engine.conversation import Conversation
+from onward.engine.envelope import Envelope
+from onward.models.catalog import Model
+from onward.models.server import Limits
+
+_GROWTH_TURNS = 8
+_MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    """A conversation at one moment. It goes stale at the next `await` or append."""
+
+    view: View
+    envelope: Envelope
+    model: Model
+    limits: Limits
+    scale: Scale
+    budget: Budget
+    window: int | None
+    lead: int
+    spared: dict[int, int]
+    """Large documents under discussion: their message ids and tokens."""
+
+    @property
+    def history(self) -> int:
+        return self.view.totals.tokens
+
+    @property
+    def estimated(self) -> int:
+        return self.history + self.envelope.tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.scale.real(self.estimated)
+
+    @property
+    def spare_bytes(self) -> int:
+        return self.limits.body_bytes - self.envelope.size_bytes - self.view.totals.size_bytes
+
+    @property
+    def media_limit(self) -> int:
+        limit = self.limits.media_count or 500
+        if not self.model.traits.claude:
+            return limit
+        limit = min(limit, 100 if (self.window or 0) <= 200_000 else limit)
+        if self.view.totals.media > _MANY_IMAGES:
+            sizes = (max(item.width, item.height) for shown in self.view.shown for item in shown.message.media)
+            return min(limit, _MANY_IMAGES) if max(sizes) > _LARGE_IMAGE_PIXELS else limit
+        return limit
+
+    def output_cap(self) -> int | None:
+        """Return a lower cap if the server would refuse the requested one."""
+        limits, requested = self.limits, self.envelope.output_cap
+        stops_by_itself = limits.kind in ("llama.cpp", "ollama")
+        if not (
+            self.window
+            and requested
+            and (limits.counts_output or (self.model.traits.counts_output and not stops_by_itself))
+        ):
+            return None
+        left = self.window - self.tokens
+        left -= min(left // 4, self.tokens // 25)  # The estimate may be low.
+        return max(left, 1) if requested > left else None
+
+    def too_large(self, start: int = -1, *, limit: str = "", remedy: str = "") -> ContextTooLargeError:
+        """Name the largest part of what cannot be compacted: the envelope, and the view from `start` on."""
+        kept = [shown for shown in self.view.shown if shown.position >= start or shown.message.role == "system"]
+        parts = [
+            (self.envelope.instruction_tokens, "the system prompt", "Shorten it"),
+            (self.envelope.tokens - self.envelope.instruction_tokens, "the tool definitions", "Offer fewer tools"),
+        ]
+        for shown in kept:
+            if shown.position >= 0:
+                name = f"the {shown.message.role} message {handle(self.view.branch.ids[shown.position])}"
+                parts.append((shown.tokens, name, "Send less at once"))
+            elif shown.message.role == "user":
+                parts.append((shown.tokens, "the checkpoint, with its pins", "Unpin something"))
+        carried = sum(shown.tokens for shown in kept if shown.message.role == "system")
+        parts.append((carried, "the system messages in the history", "Shorten them"))
+        tokens, name, advice = max(parts)
+        is_rate = self.window == self.limits.tokens_per_minute
+        kind = "per-minute limit" if is_rate else "window"
+        limit = limit or f"the {self.window or 0:,}-token {kind} of {self.model.ref}"
+        excess = self.scale.part(sum(shown.tokens for shown in kept) - (self.budget.most or 0))
+        remedy = remedy or f"{advice}, or use a model with a larger limit."
+        return ContextTooLargeError(name, self.scale.part(tokens), max(excess, 1), limit, "tokens", remedy)
+
+    def too_heavy(self) -> ContextTooLargeError:
+        heaviest = max(self.view.shown, key=lambda shown: shown.message.size_bytes)
+        name = f"the message {handle(self.view.branch.ids[heaviest.position])}"
+        limit = f"the provider's limit of {self.limits.body_bytes:,} bytes"
+        remedy = "Send smaller or fewer attachments."
+        return ContextTooLargeError(name, heaviest.message.size_bytes, -self.spare_bytes, limit, "bytes", remedy)
+
+
+class Meter:
+    def __init__(self, conversation: Conversation, settings: AgentSettings) -> None:
+        self._conversation = conversation
+        self._allowances = Allowances(
+            context_tokens=settings.context_tokens,
+            reserve_tokens=settings.compaction.reserve_tokens,
+            keep_recent_tokens=settings.compaction.keep_recent_tokens,
+            soft_threshold_tokens=settings.compaction.memory_flush.soft_threshold_tokens,
+        )
+
+    def read(self, model: Model, limits: Limits) -> Reading:
+        envelope, traits = self._conversation.envelope, model.traits
+        audience = Audience(
+            writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens
+        )
+        view = self._conversation.view(audience)
+        scale = self._scale(model, view)
+        window = limits.largest_request(model)
+        # Ollama drops messages instead of reporting an overflow, so an estimate that runs low must not matter.
+        margin = window * 9 // 10 if window and limits.kind == "ollama" else None
+        budget = make_budget(
+            window=window,
+            ceiling=min(filter(None, (limits.ceiling, margin)), default=None),
+            fixed=envelope.tokens,
+            output=envelope.output_cap,
+            allowances=self._allowances,
+            scale=scale,
+        )
+        spared: dict[int, int] = {}
+        if budget.must > budget.trigger and 3 * view.totals.tokens > budget.room:
+            spared = discussed_documents(view)
+            budget = replace(budget, trigger=min(budget.trigger + sum(spared.values()), budget.must))
+        return Reading(
+            view=view,
+            envelope=envelope,
+            model=model,
+            limits=limits,
+            scale=scale,
+            budget=budget,
+            window=window,
+            lead=budget.lead(self._growth()),
+            spared=spared,
+        )
+
+    def _scale(self, model: Model, view: View) -> Scale:
+        scale = Scale(model.traits.tokens_per_estimate)
+        call = self._conversation.log.measured.get(model.ref)
+        if not call or not call.usage:
+            return scale
+        scale = scale.anchored(call.estimated_tokens, call.usage.input_tokens)
+        return scale if call.revision == view.state.revision and view.branch.holds(call.head) else scale.unanchored()
+
+    def _growth(self) -> int:
+        sizes = [call.estimated_tokens for call in self._conversation.log.calls[-_GROWTH_TURNS:]]
+        steps = [after - before for before, after in pairwise(sizes) if after > before > 0]
+        return sum(steps) // max(len(steps), 1)

@@ -1,0 +1,176 @@
+"""What a session tells its owner. Token counts cover the whole request, in the model's own tokens."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from onward.core.entries import Checkpoint, Route
+from onward.core.frames import handle
+from onward.core.ledger.voice import user_voice
+from onward.core.log import Log
+from onward.core.message import text_tokens
+from onward.core.view import View
+from onward.engine.meter import Reading
+
+LARGEST_PARTS = 8
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """The outcome of `compact`. If nothing was compacted, `reason` says why. A dry run's figures are forecasts."""
+
+    compacted: bool
+    tokens_before: int
+    tokens_after: int
+    reason: str = ""
+    dry_run: bool = False
+    route: Route = "model-free"
+    model: str = ""
+    calls: int = 0
+    cost_usd: float | None = 0.0
+    messages_replaced: int = 0
+    messages_kept: int = 0
+    user_messages: int = 0
+    user_messages_verbatim: int = 0
+    checkpoint: str = ""
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """`degraded` is why the checkpoint lacks a summary, and `failure` why the last attempt at one failed."""
+
+    key: str
+    model: str
+    window_tokens: int | None
+    context_tokens: int
+    messages: int
+    compactions: int
+    preparing: bool
+    checkpoint: str
+    summary_model: str
+    summary_route: Route | None
+    degraded: str
+    failure: str
+    warnings: tuple[str, ...]
+    pins: tuple[str, ...]
+    cache_hit_rate: float | None
+    conversation_usd: float
+    housekeeping_usd: float
+
+
+class Share(Struct, frozen=True):
+    name: str
+    tokens: int
+    count: int = 1
+
+
+class Breakdown(Struct, frozen=True, kw_only=True):
+    """What fills the context: by kind, by tool, and its largest single parts."""
+
+    model: str
+    window_tokens: int | None
+    tokens: int
+    messages: int
+    kinds: tuple[Share, ...]
+    tools: tuple[Share, ...]
+    tool_definitions: tuple[Share, ...]
+    largest: tuple[Share, ...]
+
+
+def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> Report:
+    branch, state, summary = after.branch, after.state, checkpoint.summary
+    said = [(i, text) for i in range(state.floor, len(branch)) if (text := user_voice(branch.messages[i]))]
+    verbatim, offset = 0, 0
+    for position, text in said:
+        found = (
+            offset
+            if position >= state.cut
+            else checkpoint.text.find(f"[{handle(branch.ids[position])}] {text}\n", offset)
+        )
+        verbatim, offset = verbatim + (found >= 0), max(found, offset)
+    is_fresh = summary is not before.view.state.summary
+    return Report(
+        compacted=True,
+        tokens_before=before.tokens,
+        tokens_after=before.scale.unanchored().real(after.totals.tokens + before.envelope.tokens),
+        route=summary.route if is_fresh else "model-free",
+        model=summary.model if is_fresh else "",
+        calls=summary.calls if is_fresh else 0,
+        cost_usd=summary.cost_usd if is_fresh else 0.0,
+        messages_replaced=state.cut - state.floor,
+        messages_kept=len(branch) - state.cut,
+        user_messages=len(said),
+        user_messages_verbatim=verbatim,
+        checkpoint=checkpoint.text,
+    )
+
+
+def status(key: str, reading: Reading, log: Log, warnings: list[str], *, preparing: bool) -> Status:
+    state = reading.view.state
+    checkpoint = state.checkpoint
+    route: Route | None = None
+    if checkpoint:
+        route = state.summary.route if state.summary.through == checkpoint.through else "model-free"
+    usages = [call.usage for call in log.calls if call.usage]
+    read = sum(usage.input_tokens for usage in usages)
+    return Status(
+        key=key,
+        model=reading.model.ref,
+        window_tokens=reading.window,
+        context_tokens=reading.tokens,
+        messages=len(reading.view.branch),
+        compactions=len(state.checkpoints),
+        preparing=preparing,
+        checkpoint=checkpoint.text if checkpoint else "",
+        summary_model=state.summary.model,
+        summary_route=route,
+        degraded=checkpoint.degraded if checkpoint else "",
+        failure=log.failures[-1].cause if log.failures else "",
+        warnings=tuple(warnings),
+        pins=tuple(pin.text for pin in state.pins),
+        cache_hit_rate=sum(usage.cache_read_tokens for usage in usages) / read if read else None,
+        conversation_usd=sum(call.cost_usd or 0.0 for call in log.calls),
+        housekeeping_usd=sum(call.cost_usd or 0.0 for call in log.housekeeping),
+    )
+
+
+_KIND_NAMES = {"call": "tool calls", "result": "tool results", "thinking": "thinking", "opaque": "provider blocks"}
+
+
+def breakdown(reading: Reading) -> Breakdown:
+    view, envelope = reading.view, reading.envelope
+    kinds = [("instructions", envelope.instruction_tokens)] + [("tool definitions", n) for _, n in envelope.tool_tokens]
+    tools: list[tuple[str, int]] = []
+    parts: list[tuple[str, int]] = []
+    names: dict[str, str] = {}
+    for position, message, _, _ in view.shown:
+        name = handle(view.branch.ids[position]) if position >= 0 else ""
+        prose = "instructions" if message.role == "system" else f"{message.role} text" if name else "checkpoint"
+        overhead = message.text_tokens - sum(map(text_tokens, message.parts))
+        for part in message.parts:
+            kind, tokens, overhead = _KIND_NAMES.get(part.kind, prose), text_tokens(part) + overhead, 0
+            media = [(item.kind, view.audience.media_tokens(item)) for item in part.media]
+            kinds += [("attachments", cost) for _, cost in media] + ([] if part.kind == "media" else [(kind, tokens)])
+            tool = names.setdefault(part.call_id, part.tool) if part.kind == "result" else part.tool
+            if part.kind in ("call", "result"):
+                names[part.call_id] = tool
+                tools.append((tool or "unknown", tokens))
+            parts.append((" ".join(filter(None, (name, kind.removesuffix("s"), tool and f"({tool})"))), tokens))
+            parts += [(f"{name} {item}", cost) for item, cost in media]
+
+    def shares(items: list[tuple[str, int]], *, grouped: bool = True) -> tuple[Share, ...]:
+        totals: Counter[str] = Counter()
+        counts = Counter(name for name, _ in items)
+        for name, tokens in items:
+            totals[name] += tokens
+        ranked = totals.most_common() if grouped else sorted(items, key=lambda item: -item[1])[:LARGEST_PARTS]
+        return tuple(Share(name, reading.scale.part(n), counts[name] if grouped else 1) for name, n in ranked if n)
+
+    return Breakdown(
+        model=reading.model.ref,
+        window_tokens=reading.window,
+        tokens=reading.tokens,
+        messages=len(view.branch),
+        kinds=shares(kinds),
+        tools=shares(tools),
+        tool_definitions=shares(envelope.tool_tokens),
+        largest=shares(parts, grouped=False),
+    )

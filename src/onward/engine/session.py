@@ -1,0 +1,238 @@
+"""`Session` and `AsyncSession`: Onward inside one's own loop."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+from onward.config import ConfigSource, load_config
+from onward.core.errors import InputError
+from onward.core.jsontext import Json
+from onward.core.pruning import PruningPolicy
+from onward.engine import bridge, controls, reports
+from onward.engine.pipeline import Engine
+from onward.engine.reports import Breakdown, Report, Status
+from onward.engine.snapshots import plain
+from onward.engine.summariser import Summariser
+from onward.engine.turn import Turn
+from onward.store import Store
+from onward.wire.base import Api
+from onward.wire.detect import WIRES, detect_reply, detect_request
+from onward.wire.errors import classify
+
+T = TypeVar("T")
+StoreSource = Store | str | os.PathLike[str] | None
+
+
+class AsyncSession:
+    """One conversation. Use it on one event loop.
+
+    `key` is a name, or a full key such as `agent:main:main`. `api` is needed only if requests do not show their format.
+    """
+
+    def __init__(
+        self,
+        key: str = "main",
+        *,
+        agent: str | None = None,
+        config: ConfigSource = None,
+        store: StoreSource = None,
+        summariser: Summariser | None = None,
+        pruning: PruningPolicy | None = None,
+        api: Api | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.key, agent = _full_key(key, agent)
+        if api is not None and api not in WIRES:
+            raise InputError(f'Unknown api "{api}". Use one of: {", ".join(WIRES)}.')
+        settings = load_config(config)
+        self._owns_store = not isinstance(store, Store)
+        self._store = store if isinstance(store, Store) else Store(store)
+        self._engine = Engine(
+            self.key, agent, settings, self._store, summariser=summariser, pruning=pruning, clock=clock
+        )
+        self._wire = WIRES[api] if api else None
+        self._turn: Turn | None = None
+        self._passes_through = False
+        self._closed = False
+
+    @property
+    def engine(self) -> Engine:
+        if self._closed:
+            raise InputError(f"The session {self.key} is closed. Open it again with the same key to go on.")
+        return self._engine
+
+    async def prepare(self, request: Mapping[str, Any]) -> Json:
+        """Return the request to send in place of this one, which is not changed. Treat the result as read-only."""
+        if not isinstance(request, Mapping):
+            raise InputError('prepare takes a whole request, such as {"model": ..., "messages": [...]}.')
+        body = request if isinstance(request, dict) else dict(request)
+        conversation = self.engine.conversation
+        wire = self._wire or detect_request(body, None if conversation.is_new else conversation.envelope.wire)
+        self._turn, self._passes_through = None, wire.is_server_managed(body)
+        if self._passes_through:
+            return body
+        self._turn = await self.engine.prepare(self.engine.request(body, wire))
+        return self._turn.body
+
+    async def record(self, response: object) -> None:
+        """Log the provider's answer to the last prepared request: a dict, or the SDK's (final) response object."""
+        if self._passes_through:
+            return
+        if self._turn is None:
+            raise InputError("There is no request to record a response for. Call prepare first, and record once.")
+        body = plain(response)
+        wire = detect_reply(body)
+        self.engine.record(self._turn, wire, wire.reply(body))
+        self._turn = None
+
+    async def recover(self, error: object, status: int = 400) -> Json | None:
+        """Return a request to try after this rejection, or None if compaction cannot help.
+
+        `error` is an SDK's or an HTTP client's exception, or else the body that came with `status`.
+        """
+        if self._turn is None:
+            return None
+        response = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", status)
+        body = getattr(error, "body", None) or getattr(response, "text", error)
+        fault = classify(status, str(body) if isinstance(body, BaseException) else body)
+        retry = await self.engine.recover(self._turn, fault)
+        self._turn = retry or self._turn
+        return retry.body if retry else None
+
+    async def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
+        """Compact now. Raises SummaryError, with the conversation unchanged, if no summary can be had."""
+        return await self.engine.compact(focus or "", dry_run=dry_run, model_free=model_free)
+
+    async def status(self) -> Status:
+        engine = self.engine
+        engine.conversation.catch_up()
+        reading, keeper = engine.read(), engine.housekeeper
+        preparing = keeper.job(reading.view) is not None
+        return reports.status(self.key, reading, engine.conversation.log, keeper.warnings, preparing=preparing)
+
+    async def context(self) -> Breakdown:
+        return reports.breakdown(self.engine.read())
+
+    async def pin(self, text: str) -> None:
+        """Keep this text in the context, word for word, until it is unpinned."""
+        controls.pin(self.engine, text)
+
+    async def unpin(self, text: str | None = None) -> str:
+        """Remove the pin with this text, or the latest one, and return its text."""
+        return controls.unpin(self.engine, text)
+
+    async def undo(self) -> str | None:
+        """Take back the latest compaction, pruning or reset and say which it was, or return None."""
+        return controls.undo(self.engine)
+
+    async def reset(self) -> None:
+        """Hide all messages and pins so far from the model. Nothing is deleted."""
+        controls.reset(self.engine)
+
+    async def expand(self, handle: str) -> Json:
+        """Return the original of a message by its handle, such as `m12`."""
+        return controls.expand(self.engine, handle)
+
+    async def wait(self) -> None:
+        """Return when no summary is being written."""
+        await self._engine.housekeeper.wait()
+
+    async def close(self, *, wait: bool = True) -> None:
+        """Finish and save background work. With `wait=False`, stop it and keep only its finished chunks."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            if not wait:
+                self._engine.housekeeper.cancel()
+            await self.wait()
+        finally:
+            self._engine.housekeeper.cancel()
+            if self._owns_store:
+                self._store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self.close(wait=kind is None or issubclass(kind, Exception))
+
+
+class Session:
+    """`AsyncSession` for blocking code, with the same arguments and methods. Background work runs on a thread."""
+
+    def __init__(
+        self,
+        key: str = "main",
+        *,
+        agent: str | None = None,
+        config: ConfigSource = None,
+        store: StoreSource = None,
+        summariser: Summariser | None = None,
+        pruning: PruningPolicy | None = None,
+        api: Api | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.inner = AsyncSession(
+            key, agent=agent, config=config, store=store, summariser=summariser, pruning=pruning, api=api, clock=clock
+        )
+        self.key = self.inner.key
+
+    def prepare(self, request: Mapping[str, Any]) -> Json:
+        return bridge.run(self.inner.prepare(request))
+
+    def record(self, response: object) -> None:
+        bridge.run(self.inner.record(response))
+
+    def recover(self, error: object, status: int = 400) -> Json | None:
+        return bridge.run(self.inner.recover(error, status))
+
+    def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
+        return bridge.run(self.inner.compact(focus, dry_run=dry_run, model_free=model_free))
+
+    def status(self) -> Status:
+        return bridge.run(self.inner.status())
+
+    def context(self) -> Breakdown:
+        return bridge.run(self.inner.context())
+
+    def pin(self, text: str) -> None:
+        bridge.run(self.inner.pin(text))
+
+    def unpin(self, text: str | None = None) -> str:
+        return bridge.run(self.inner.unpin(text))
+
+    def undo(self) -> str | None:
+        return bridge.run(self.inner.undo())
+
+    def reset(self) -> None:
+        bridge.run(self.inner.reset())
+
+    def expand(self, handle: str) -> Json:
+        return bridge.run(self.inner.expand(handle))
+
+    def wait(self) -> None:
+        bridge.run(self.inner.wait())
+
+    def close(self, *, wait: bool = True) -> None:
+        bridge.run(self.inner.close(wait=wait))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        bridge.run(self.inner.__aexit__(*exception))
+
+
+def _full_key(key: str, agent: str | None) -> tuple[str, str]:
+    if not isinstance(key, str) or not key.strip() or not key.isprintable():
+        raise InputError(f'A session key must be a line of text, such as "main", not {key!r}.')
+    prefix, _, rest = key.partition(":")
+    named, _, name = rest.partition(":")
+    if prefix != "agent" or not name:
+        named, name = agent or "main", key
+    if agent and agent.casefold() != named.casefold():
+        raise InputError(f'The key "{key}" belongs to the agent "{named}", not "{agent}". Give only one of them.')
+    return f"agent:{named.casefold()}:{name}", named

@@ -1,0 +1,74 @@
+"""`onward.wrap`, for the official Anthropic and OpenAI clients."""
+
+import inspect
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+import httpx2
+
+from onward.config import ConfigSource
+from onward.core.errors import InputError
+from onward.core.pruning import PruningPolicy
+from onward.engine.session import AsyncSession, Session, StoreSource
+from onward.engine.summariser import Summariser
+from onward.integrations.transport import AsyncTransport, SyncTransport
+
+Client = TypeVar("Client")
+
+_sessions: WeakKeyDictionary[object, Session | AsyncSession] = WeakKeyDictionary()
+
+
+def wrap(
+    client: Client,
+    session: str | Session | AsyncSession = "main",
+    *,
+    agent: str | None = None,
+    config: ConfigSource = None,
+    store: StoreSource = None,
+    summariser: Summariser | None = None,
+    pruning: PruningPolicy | None = None,
+) -> Client:
+    """Return a copy of the client whose conversation never runs out of context. The original is not changed.
+
+    `session` is a key, or a session of your own, which then brings all the other settings and is yours to close.
+    """
+    inner = _http_client(client)
+    is_async = inspect.iscoroutinefunction(inner.send)
+    kind = AsyncSession if is_async else Session
+    if owned := isinstance(session, str):
+        session = kind(session, agent=agent, config=config, store=store, summariser=summariser, pruning=pruning)
+    elif not isinstance(session, kind):
+        raise InputError(f"This client needs a session key or an onward.{kind.__name__}.")
+    elif any(each is not None for each in (agent, config, store, summariser, pruning)):
+        raise InputError("A session object brings its own settings. Pass them to it, not to wrap.")
+
+    timeout = httpx2.Timeout(**inner.timeout.as_dict())
+    defaults = {"timeout": timeout, "headers": inner.headers.raw, "params": str(inner.params)}
+    http: httpx2.Client | httpx2.AsyncClient
+    if isinstance(session, Session):
+        http = httpx2.Client(transport=SyncTransport(inner, session.inner, owns_session=owned), **defaults)
+    else:
+        http = httpx2.AsyncClient(transport=AsyncTransport(inner, session, owns_session=owned), **defaults)
+    _sessions[http] = session
+    return cast(Client, cast(Any, client).with_options(http_client=http))
+
+
+def session_of(client: object) -> Any:
+    """Return the `Session` of a wrapped client, or the `AsyncSession` of an async one."""
+    if (session := _sessions.get(getattr(client, "_client", session_of))) is None:
+        raise InputError("This client was not returned by onward.wrap.")
+    return session
+
+
+def _http_client(client: object) -> Any:
+    # The SDKs have no public way to get at the HTTP client, which holds the user's proxies and certificates.
+    inner = getattr(client, "_client", None)
+    if not (hasattr(client, "with_options") and hasattr(inner, "build_request")):
+        raise InputError(f"wrap takes an Anthropic or OpenAI client, not {type(client).__name__}. Use onward.Session.")
+    if any(cloud in type(client).__name__ for cloud in ("Bedrock", "Vertex", "AWS")):
+        raise InputError(
+            f"{type(client).__name__} signs or reshapes its requests before wrap sees them. Use onward.Session."
+        )
+    if inner in _sessions:
+        raise InputError("This client is already wrapped. Wrap the original for each session.")
+    return inner

@@ -1,0 +1,77 @@
+"""The little of HTTP that the engine needs, so that a call can go through any client."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from onward.wire.base import Wire
+
+
+class HttpRequest(Struct, frozen=True, kw_only=True):
+    """Without `timeout_seconds`, the client's own timeouts apply."""
+
+    url: str
+    headers: Mapping[str, str]
+    method: str = "POST"
+    body: bytes = b""
+    timeout_seconds: float | None = None
+
+    def __repr__(self) -> str:
+        return f"HttpRequest({self.method} {origin(self.url)})"  # The headers hold a credential.
+
+
+class HttpReply(Struct, frozen=True, kw_only=True):
+    """`chunks` are decompressed. Whoever receives a reply must read or close it."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: AsyncIterator[bytes]
+    close: Callable[[], Awaitable[None]]
+
+    async def read(self) -> bytes:
+        try:
+            return b"".join([chunk async for chunk in self.chunks])
+        finally:
+            await self.close()
+
+    @classmethod
+    def whole(cls, status: int, headers: Mapping[str, str], body: bytes) -> "HttpReply":
+        async def chunks() -> AsyncIterator[bytes]:
+            yield body
+
+        iterator = chunks()
+        return cls(status=status, headers=headers, chunks=iterator, close=iterator.aclose)  # type: ignore[attr-defined]
+
+
+Send = Callable[[HttpRequest], Awaitable[HttpReply]]
+
+
+async def send_directly(request: HttpRequest) -> HttpReply:
+    import aiohttp  # Takes 0.2 s, and a wrapped client may never need it.
+
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(request.timeout_seconds), trust_env=True) as session,
+        session.request(
+            request.method, request.url, headers=request.headers, data=request.body or None, allow_redirects=False
+        ) as response,
+    ):
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        return HttpReply.whole(response.status, headers, await response.read())
+
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    """Where a model answers, with the credential that belongs there."""
+
+    wire: Wire
+    url: str
+    headers: Mapping[str, str]
+    send: Send = send_directly
+
+    def __repr__(self) -> str:
+        return f"Endpoint({origin(self.url)})"
+
+
+def origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

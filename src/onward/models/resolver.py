@@ -1,0 +1,118 @@
+"""From a model's name to the provider that serves it. Every trigger and door resolves names here."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from onward.config import AgentSettings, Config, ProviderSettings
+from onward.core.errors import ConfigError
+from onward.models.catalog import Model, listed_models
+from onward.models.http import Endpoint, origin
+from onward.models.traits import traits_of
+from onward.wire.base import Api, Wire
+from onward.wire.detect import WIRES
+
+_BUILT_IN: dict[str, tuple[Api, str]] = {
+    "anthropic": ("anthropic-messages", "https://api.anthropic.com"),
+    "openai": ("openai-completions", "https://api.openai.com/v1"),
+}
+ANTHROPIC_VERSION = "2023-06-01"
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    model: Model
+    endpoint: Endpoint
+
+
+class Resolver:
+    def __init__(self, config: Config, settings: AgentSettings, environ: Mapping[str, str]) -> None:
+        self._providers = config.models.providers
+        self._aliases = {entry.alias.casefold(): ref for ref, entry in settings.models.items() if entry.alias}
+        self._environ = environ
+
+    def describe(self, model_id: str, client: Endpoint | None = None) -> Model:
+        """Identify the model that a request names. If the request has a client, only its provider counts."""
+        for name, provider in self._providers.items():
+            is_there = client is None or not provider.base_url or origin(provider.base_url) == origin(client.url)
+            if is_there and any(listed.id == model_id for listed in provider.models):
+                return self._model(name, model_id)
+        return Model(provider=traits_of(model_id).vendor or "", id=model_id)
+
+    def find(self, ref: str) -> Model:
+        """Look up a `provider/model`, an alias or an unambiguous bare name."""
+        ref = self._aliases.get(ref.casefold(), ref)
+        name, _, model_id = ref.partition("/")
+        known = {each.casefold(): each for each in (*_BUILT_IN, *self._providers)}
+        if model_id and name.casefold() in known:
+            model = self._model(known[name.casefold()], model_id)
+        elif not (model := self.describe(ref)).provider:
+            if model_id:
+                raise ConfigError(
+                    f'"{ref}" names the unknown provider "{name}".{_near(name, known.values())} '
+                    "Add it under models.providers."
+                )
+            raise ConfigError(
+                f'"{ref}" is not an alias or a known model.{_near(ref, self._aliases)} Write provider/model.'
+            )
+        offered = [listed.id for listed in self._settings(model.provider).models]
+        if model.provider in _BUILT_IN and not self._settings(model.provider).base_url:
+            is_offered = model.is_listed and model.traits.vendor in (model.provider, None)
+            offered += [] if is_offered else listed_models(model.provider)
+        else:
+            is_offered = not offered
+        if not (is_offered or model.settings):
+            raise ConfigError(
+                f'{model.provider} has no known model "{model.id}".{_near(model.id, offered)} '
+                f"If it exists, list it under models.providers.{model.provider}.models."
+            )
+        return model
+
+    def reach(self, model: Model, conversation: Target | None = None, wire: Wire | None = None) -> Target:
+        """Say where to call a model. A conversation's client is used only for that client's own provider."""
+        if not model.provider:
+            raise ConfigError(
+                f'No provider is known for "{model.id}". List it under models.providers, set compaction.model, '
+                "or use onward.wrap, whose summaries go through your client."
+            )
+        provider = self._settings(model.provider)
+        if conversation and not provider.api_key:
+            same_place = provider.base_url and origin(provider.base_url) == origin(conversation.endpoint.url)
+            if same_place or (not provider.base_url and conversation.model.provider == model.provider):
+                return Target(model=model, endpoint=conversation.endpoint)
+
+        api, base_url = _BUILT_IN.get(model.provider, ("openai-completions", ""))
+        key = provider.api_key
+        if model.provider in _BUILT_IN:
+            variable = model.provider.upper()
+            base_url = self._environ.get(f"{variable}_BASE_URL") or base_url
+            key = key or self._environ.get(f"{variable}_API_KEY", "").strip()
+            if not key and not provider.base_url:
+                raise ConfigError(f"{model.ref} needs a key. Set {variable}_API_KEY.")
+            if wire and model.provider == "openai" and wire.api == "openai-responses":
+                api = wire.api
+        chosen = WIRES[provider.api or api]
+        return Target(model=model, endpoint=_endpoint(chosen, provider.base_url or base_url, key, provider.headers))
+
+    def _settings(self, provider: str) -> ProviderSettings:
+        return self._providers.get(provider) or ProviderSettings()
+
+    def _model(self, provider: str, model_id: str) -> Model:
+        listed = next((each for each in self._settings(provider).models if each.id == model_id), None)
+        return Model(provider=provider, id=model_id, settings=listed)
+
+
+def _endpoint(wire: Wire, base_url: str, key: str | None, extra: Mapping[str, str]) -> Endpoint:
+    base_url = base_url.rstrip("/")
+    headers = {"content-type": "application/json"}
+    if wire.api == "anthropic-messages":
+        base_url = base_url.removesuffix("/v1") + "/v1"
+        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    elif key:
+        headers["authorization"] = f"Bearer {key}"
+    headers |= {name.lower(): value for name, value in extra.items()}
+    return Endpoint(wire=wire, url=base_url + wire.path, headers=headers)
+
+
+def _near(name: str, candidates: Iterable[str]) -> str:
+    return "".join(f' Did you mean "{match}"?' for match in get_close_matches(name.lower(), list(candidates), 1))

@@ -1,0 +1,130 @@
+"""What a server says, or has shown, about its limits."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from onward.core.jsontext import to_bytes
+from onward.models.catalog import Model
+from onward.models.http import Endpoint, HttpRequest, origin
+from onward.models.resolver import Target
+from onward.wire.errors import Fault
+
+ServerKind = Literal["", "llama.cpp", "vllm", "lmstudio", "ollama"]
+
+_PROBE_SECONDS = 3
+_LOAD_SECONDS = 300
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+@dataclass
+class Limits:
+    """One model's limits on one server, as learned so far.
+
+    `ceiling` is a guess, made from an overflow that named no limit. It brings a cut forward but refuses nothing.
+    """
+
+    kind: ServerKind = ""
+    window: int | None = None
+    ceiling: int | None = None
+    tokens_per_minute: int | None = None
+    counts_output: bool = False
+    one_slot: bool = False
+    body_bytes: int = 31_000_000
+    body_bytes_known: bool = False
+    media_count: int | None = None
+
+    def learn(self, fault: Fault, sent_bytes: int, sent_media: int) -> None:
+        self.counts_output |= fault.counts_output
+        if fault.kind == "overflow":
+            self.window = fault.limit or self.window
+        elif fault.kind == "rate_ceiling":
+            self.tokens_per_minute = fault.limit or self.tokens_per_minute
+        elif fault.limit and fault.limit < sent_bytes:
+            self.body_bytes, self.body_bytes_known = fault.limit, True
+        elif "image" in fault.message.lower() and sent_media > 1:
+            self.media_count = sent_media - 1
+        else:
+            self.body_bytes = sent_bytes - 1
+
+    def largest_request(self, model: Model) -> int | None:
+        return min(filter(None, (self.window, self.tokens_per_minute, model.window)), default=None)
+
+
+class Servers:
+    """Remembers each model's limits, and asks a server that the catalog cannot speak for."""
+
+    def __init__(self) -> None:
+        self._limits: dict[str, Limits] = {}
+        self._asked: set[str] = set()
+
+    def limits(self, model: Model) -> Limits:
+        return self._limits.get(model.ref) or self._limits.setdefault(model.ref, Limits())
+
+    def knows(self, model: Model) -> bool:
+        return model.ref in self._asked
+
+    async def discover(self, model: Model, endpoint: Endpoint | None) -> None:
+        if self.knows(model):
+            return
+        limits = self.limits(model)
+        if endpoint and (not model.is_listed or urlsplit(endpoint.url).hostname in _LOOPBACK):
+            await _probe(Target(model=model, endpoint=endpoint), limits)
+        # These two know their window only once the model is loaded.
+        if limits.window or limits.kind not in ("ollama", "lmstudio"):
+            self._asked.add(model.ref)
+
+
+async def _probe(target: Target, limits: Limits) -> None:
+    name, root = target.model.id, origin(target.endpoint.url)
+    listing_url = target.endpoint.url.partition("?")[0].removesuffix(target.endpoint.wire.path) + "/models"
+    urls = (f"{root}/props", f"{root}/api/ps", f"{root}/api/v1/models", listing_url)
+    props, running, studio, listing = await asyncio.gather(*(_fetch(target, url) for url in urls))
+    window: object = None
+    if isinstance(settings := props.get("default_generation_settings"), dict):
+        limits.kind, limits.one_slot, window = "llama.cpp", props.get("total_slots") == 1, settings.get("n_ctx")
+    elif any("loaded_instances" in each for each in _objects(studio.get("models"))):
+        limits.kind = "lmstudio"
+        for each in _objects(studio.get("models")):
+            for instance in _objects(each.get("loaded_instances")):
+                if name in (each.get("key"), instance.get("id")):
+                    window = (instance.get("config") or {}).get("context_length")
+    elif isinstance(running.get("models"), list):
+        limits.kind, limits.one_slot = "ollama", True
+        if (window := _ollama_window(running, name)) is None:
+            # Ollama truncates without an error, so load the model now, as the request would, to learn its window.
+            await _fetch(target, f"{root}/api/generate", to_bytes({"model": name}))
+            window = _ollama_window(await _fetch(target, f"{root}/api/ps"), name)
+    else:
+        found = next((each for each in _objects(listing.get("data")) if each.get("id") == name), {})
+        limits.kind = "vllm" if "max_model_len" in found else ""
+        keys = ("max_model_len", "context_length", "max_context_length", "context_window", "max_input_tokens")
+        window = next((found[key] for key in keys if found.get(key)), None)
+    if isinstance(window, int) and window > 0:
+        limits.window = window
+
+
+def _ollama_window(running: dict[str, Any], name: str) -> object:
+    loaded = (each for each in _objects(running.get("models")) if each.get("name") in (name, f"{name}:latest"))
+    return next(loaded, {}).get("context_length")
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+async def _fetch(target: Target, url: str, body: bytes = b"") -> dict[str, Any]:
+    """Return the JSON object at this address, or an empty one: most servers have only one of these paths."""
+    seconds = _LOAD_SECONDS if body else _PROBE_SECONDS
+    request = HttpRequest(
+        method="POST" if body else "GET", url=url, headers=target.endpoint.headers, body=body, timeout_seconds=seconds
+    )
+    with suppress(Exception):  # Each HTTP client has errors of its own.
+        reply = await target.endpoint.send(request)
+        answer = json.loads(await reply.read())
+        if reply.status == 200 and isinstance(answer, dict):
+            return answer
+    return {}

@@ -1,0 +1,5 @@
+"""Where logs are kept."""
+
+from onward.store.sqlite import Store
+
+__all__ = ["Store"]

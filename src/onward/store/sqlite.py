@@ -1,0 +1,100 @@
+"""Session logs in SQLite. Several threads and processes may share one database."""
+
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from onward.config import home_folder
+from onward.core.entries import AnyEntry
+from onward.core.errors import StoreError
+from onward.core.jsontext import Json, to_bytes
+from onward.store.schema import migrate
+
+MEMORY = ":memory:"
+_BUSY_SECONDS = 10
+
+Row = tuple[AnyEntry, Json | None]
+
+
+class Store:
+    """A database at `path`: by default `onward.db` in the home folder, or `":memory:"` to keep nothing on disk."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.location = str(Path(path or home_folder() / "onward.db").expanduser())
+        self._lock = threading.Lock()
+        with self._guard():
+            if self.location != MEMORY:
+                _create_private(Path(self.location))
+            self._db = sqlite3.connect(self.location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            migrate(self._db, self.location)
+            # The mode is stored in the file, so if another process is setting it at this moment, that will do.
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def close(self) -> None:
+        with self._guard():
+            self._db.close()
+
+    def open_session(self, key: str) -> tuple[int, Json | None]:
+        """Return a session's id and its latest envelope, creating it if it is new."""
+        with self._guard():
+            self._db.execute("INSERT INTO sessions (key) VALUES (?) ON CONFLICT DO NOTHING", (key,))
+            session, envelope = self._db.execute("SELECT id, envelope FROM sessions WHERE key = ?", (key,)).fetchone()
+            return session, envelope and json.loads(envelope)
+
+    def save_envelope(self, session: int, envelope: Json) -> None:
+        with self._guard():
+            self._db.execute("UPDATE sessions SET envelope = ? WHERE id = ?", (to_bytes(envelope), session))
+
+    def entries(self, session: int, after: int) -> list[AnyEntry]:
+        with self._guard():
+            query = "SELECT entry FROM entries WHERE session = ? AND id > ? ORDER BY id"
+            rows = self._db.execute(query, (session, after)).fetchall()
+            return msgspec.convert([json.loads(entry) for (entry,) in rows], list[AnyEntry]) if rows else []
+
+    def payloads(self, session: int, ids: Sequence[int]) -> list[Json]:
+        with self._guard():
+            query = "SELECT payload FROM entries WHERE session = ? AND id = ?"
+            return [json.loads(self._db.execute(query, (session, each)).fetchone()[0]) for each in ids]
+
+    def append(self, session: int, rows: Sequence[Row]) -> bool:
+        """Write all the rows or none. Return False if another writer has taken their ids."""
+        values = [
+            (session, entry.id, to_bytes(msgspec.to_builtins(entry)), None if payload is None else to_bytes(payload))
+            for entry, payload in rows
+        ]
+        with self._guard():
+            try:
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    self._db.executemany(
+                        "INSERT INTO entries (session, id, entry, payload) VALUES (?, ?, ?, ?)", values
+                    )
+            except sqlite3.IntegrityError:
+                return False
+        return True
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise StoreError(
+                f"Cannot use the database {self.location}: {error}. Check its permissions, free space and locks, "
+                "or set ONWARD_HOME to another folder."
+            ) from error
+
+
+def _create_private(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Opening an existing file just to close it would drop this process's SQLite locks on it.
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
