@@ -11,6 +11,7 @@ DEFAULT_LEAD_TOKENS = 4_000
 MAX_SUMMARY_TOKENS = 8_000
 MAX_LEDGER_TOKENS = 24_000
 SHORTEST_REPLY_TOKENS = 256
+_TASK_TOKENS = 350
 _PRIOR_WEIGHT_TOKENS = 2_000
 _MAX_TEMPLATE_TOKENS = 600
 
@@ -73,7 +74,12 @@ class Budget(Struct, frozen=True, kw_only=True):
 
     def lead(self, growth_per_turn: int) -> int:
         """Return how far ahead of the trigger to start a summary, so that a slow one is done in time."""
-        return max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), self.room // 4))
+        lead = max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), self.room // 4))
+        if self.most is None:
+            return lead
+        # A warm call needs the last request, the task and the answer to fit in the window together.
+        last_chance = self.most - self.summary - _TASK_TOKENS - growth_per_turn
+        return max(lead, min(self.trigger - last_chance, self.room * 4 // 10))
 
 
 def reserve_tokens(window: int, requested_output: int | None, allowances: Allowances) -> int:

@@ -42,7 +42,7 @@ def build_checkpoint(
     remaining = min(allowance - sum(map(estimate_tokens, thread)), MAX_LEDGER_TOKENS)
     ledger = write_ledger(branch, state.floor, cut, pins=state.pins, rules=summary.rules, max_tokens=remaining)
 
-    covers = f"{handle(branch.ids[state.floor])}-{handle(branch.ids[cut - 1])}"
+    covers = f"{handle(state.floor)}-{handle(cut - 1)}"
     through = branch.ids[cut - 1]
     return Checkpoint(
         anchor=_anchor(state, max(seen, through)),
@@ -62,9 +62,9 @@ def _anchor(state: State, seen: int) -> int:
 
 
 def _excerpts(branch: Branch, start: int, cut: int, max_tokens: int) -> str:
-    notice = NO_SUMMARY.format(first=handle(branch.ids[start]), last=handle(branch.ids[cut - 1]))
+    notice = NO_SUMMARY.format(first=handle(start), last=handle(cut - 1))
     latest_first = (
-        f"[{handle(branch.ids[position])}] {excerpt(message.text.strip(), min(120, max_tokens // 3), 'original')}"
+        f"[{handle(position)}] {excerpt(message.text.strip(), min(120, max_tokens // 3), 'original')}"
         for position in range(cut - 1, start - 1, -1)
         if (message := branch.messages[position]).role == "assistant"
         and message.text.strip()

@@ -33,7 +33,7 @@ class Node(Entry, frozen=True, kw_only=True):
 class Rule(Struct, frozen=True, kw_only=True):
     """Whole sentences of a user's message that a summariser named as a standing rule."""
 
-    message: int
+    position: int
     text: str
     withdrawn: bool = False
 

@@ -19,8 +19,9 @@ def nest(name: str, framed: str, **attributes: str) -> str:
     return f"<onward-{name}{rendered}>\n{framed}\n</onward-{name}>"
 
 
-def handle(message_id: int) -> str:
-    return f"m{message_id}"
+def handle(position: int) -> str:
+    """Name a message by its place on its branch, counted from 1."""
+    return f"m{position + 1}"
 
 
 def excerpt(text: str, max_tokens: int, original: str) -> str:

@@ -35,6 +35,7 @@ class Part(Struct, frozen=True, kw_only=True):
 
     `text` is the prose, a call's arguments, a result's output, or what can be read of a thinking or opaque block.
     `location` leads to the value in the payload that pruning may replace; None means that it must stay as it is.
+    `is_running` marks a result that leaves its call open for more.
     `hidden_tokens` counts what the provider reads but Onward cannot, such as encrypted reasoning.
     `call_type` is the kind of call in a format that has several; a result written for a call must repeat it.
     """
@@ -44,6 +45,7 @@ class Part(Struct, frozen=True, kw_only=True):
     call_id: str = ""
     tool: str = ""
     is_error: bool = False
+    is_running: bool = False
     media: tuple[Media, ...] = ()
     location: Location | None = None
     hidden_tokens: int = 0

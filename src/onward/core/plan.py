@@ -74,13 +74,14 @@ def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, r
     freed = sizes[state.cut] - sizes[cut]
     if freed < max(least_gain, 1) and not (rewrite and state.checkpoint):
         return None
-    replaced = view.totals.tokens - sizes[cut]
     cap = min(budget.summary, checkpoint_allowance(budget, sizes[cut]) // 2)
-    if not rewrite or not state.checkpoint:
-        cap = min(cap, replaced * 4 // 10)
     start = max(view.branch.end_of(state.summary.through), state.floor)
-    previous_tokens = estimate_tokens(state.summary.text)
-    extends = bool(previous_tokens) and start < cut and not rewrite and previous_tokens + SECTION_TOKENS <= cap
+    previous = estimate_tokens(state.summary.text)
+    extends = bool(previous) and start < cut and not rewrite and previous + min(SECTION_TOKENS, cap // 2) <= cap
+    if extends or not previous:
+        cap = min(cap - previous, SECTION_TOKENS)
+    if start == state.cut < cut:
+        cap = min(cap, freed * 4 // 10 + (0 if extends else previous))
     return Plan(
         branch=view.branch.upto(len(view.branch)),
         floor=state.floor,
@@ -89,7 +90,5 @@ def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, r
         basis=state.basis,
         previous=state.summary,
         extends=extends,
-        summary_tokens=max(
-            SECTION_TOKENS if extends or (not previous_tokens and cap > SECTION_TOKENS) else cap, LEAST_SUMMARY_TOKENS
-        ),
+        summary_tokens=max(cap, LEAST_SUMMARY_TOKENS),
     )

@@ -85,7 +85,8 @@ def prunables(view: View, *, again: bool = False) -> list[Prunable]:
     age = sum(turns)
     tools: dict[str, str] = {}
     found = []
-    for message_id, message, begins_turn in zip(branch.ids[state.cut :], messages, turns, strict=True):
+    for position, (message, begins_turn) in enumerate(zip(messages, turns, strict=True), state.cut):
+        message_id = branch.ids[position]
         age -= begins_turn
         tools |= {part.call_id: part.tool for part in message.parts if part.kind == "call"}
         for _, (kind, ordinal), part in editable_parts(message):
@@ -93,7 +94,7 @@ def prunables(view: View, *, again: bool = False) -> list[Prunable]:
             if (tokens >= SMALLEST_PRUNABLE_TOKENS or part.media) and (message_id, kind, ordinal) not in touched:
                 found.append(
                     Prunable(
-                        handle=handle(message_id),
+                        handle=handle(position),
                         kind=cast(EditKind, kind),
                         tool=tools.get(part.call_id, ""),
                         tokens=tokens,

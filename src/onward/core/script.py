@@ -21,7 +21,7 @@ def script(branch: Branch, start: int, end: int, *, whole: bool) -> list[Line]:
     return [
         (speaker, text)
         for position in range(start, end)
-        for speaker, text in _speeches(branch.messages[position], handle(branch.ids[position]), whole)
+        for speaker, text in _speeches(branch.messages[position], handle(position), whole)
         if text.strip()
     ]
 

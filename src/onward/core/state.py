@@ -22,7 +22,7 @@ class State:
         undone = {entry.target: entry.id for entry in directives if isinstance(entry, Undo)}
         rewrites = [entry for entry in directives if isinstance(entry, Rewrite)]
         self.rewrites = [entry for entry in rewrites if entry.id not in undone]
-        self.revision = max([0, *undone.values(), *(entry.id for entry in rewrites)])
+        self.revision = self.rewrites[-1].id if self.rewrites else 0
         self.basis = max(
             (undone.get(entry.id, entry.id) for entry in rewrites if isinstance(entry, Checkpoint | Reset)), default=0
         )

@@ -15,6 +15,7 @@ from onward.core.state import State, applicable
 
 ACKNOWLEDGEMENT = "Noted."
 OPENING = "(The conversation begins.)"
+WORKING = "Working on it."
 UNKNOWN_OUTCOME = "No result was recorded for this call. Its outcome is unknown."
 
 
@@ -59,6 +60,7 @@ class _Mark(NamedTuple):
     position: int
     shown: int
     notes: int
+    running: frozenset[str]
     totals: Totals
 
 
@@ -81,6 +83,7 @@ class View:
         folded = set(self.state.checkpoint.notes if self.state.checkpoint else ())
         self._notes = [note for note in self.state.notes if note.id not in folded]
         self._notes_shown = 0
+        self._running: frozenset[str] = frozenset()
         self._marks: list[_Mark] = []
         self._open()
         self._build(self.state.cut)
@@ -92,7 +95,7 @@ class View:
             return View(self._log, self.branch, audience)
         while self._marks[-1].position >= changed_from:
             self._marks.pop()
-        position, shown, self._notes_shown, self.totals = self._marks.pop()
+        position, shown, self._notes_shown, self._running, self.totals = self._marks.pop()
         del self.shown[shown:], self.payloads[shown:]
         self._build(position)
         return self
@@ -124,7 +127,7 @@ class View:
             end = middle
             while end < len(messages) and messages[end].role != "assistant":
                 end += 1
-            self._marks.append(_Mark(start, len(self.shown), self._notes_shown, self.totals))
+            self._marks.append(_Mark(start, len(self.shown), self._notes_shown, self._running, self.totals))
             placed = self._round(start, middle, end)
             if not self.shown and placed and self._needs_opening(placed[0][1]):
                 placed[:0] = [(start, message) for message in self._write("user", [text_part(OPENING)])]
@@ -145,7 +148,10 @@ class View:
         calls = [part for _, message in said for part in message.all("call")]
         answers = self._paired(calls, list(self._edited(middle, end)), middle - 1)
         if calls and self._lost_pending_thinking(start, middle, end):
-            said, answers = [], [placed for each in said + answers for placed in self._as_text(each, "call", "result")]
+            # Only a turn without calls may lack its thinking, so the calls join their results as text.
+            words = "\n".join(filter(None, (message.text for _, message in said))) or WORKING
+            answers = [placed for each in said + answers for placed in self._as_text(each, "call", "result")]
+            said = [(start, message) for message in self._write("assistant", [text_part(words)])]
         return said + self._with_notes(answers)
 
     def _edited(self, start: int, end: int) -> Iterator[_Placed]:
@@ -176,12 +182,12 @@ class View:
         )
 
     def _paired(self, calls: list[Part], answers: list[_Placed], position: int) -> list[_Placed]:
-        """Give every call exactly one result, and turn any other result into text."""
+        """Give every call a result, and turn any result that answers no open call into text."""
         unanswered = {call.call_id: call for call in calls}
         paired: list[_Placed] = []
         for placed in answers:
             results = placed[1].all("result")
-            expected = [part for part in results if unanswered.pop(part.call_id, None)]
+            expected = [part for part in results if unanswered.pop(part.call_id, None) or part.call_id in self._running]
             paired += [placed] if len(expected) == len(results) else self._as_text(placed, "result", keep=expected)
         if self._writer.results_follow_calls and calls:
             paired.sort(key=lambda placed: not placed[1].has("result"))
@@ -204,9 +210,9 @@ class View:
             if part.kind in kinds:
                 parts.append(text_part(frame(f"tool-{part.kind}", part.text, tool=part.tool, call=part.call_id)))
                 parts += [Part(kind="media", media=(item,)) for item in part.media]
-            elif part.kind == "opaque" or (part.kind == "text" and message.role == "assistant"):
+            elif part.kind == "opaque":
                 parts.append(text_part(frame("context", part.text, source=message.role)))
-            elif part.kind != "thinking":
+            elif message.role == "user":
                 parts.append(part)
         return [(position, written) for written in self._write("user", parts)]
 
@@ -236,6 +242,8 @@ class View:
         return [self._writer.read(payload) for payload in self._writer.write(role, parts)]
 
     def _show(self, position: int, message: Message) -> None:
+        for result in message.all("result"):
+            self._running = self._running | {result.call_id} if result.is_running else self._running - {result.call_id}
         media = message.media
         tokens = message.text_tokens + sum(map(self.audience.media_tokens, media))
         self.shown.append(Shown(position, message, tokens, position >= 0 and message is self.branch.messages[position]))

@@ -56,9 +56,10 @@ def reset(engine: Engine) -> None:
 def expand(engine: Engine, handle: str) -> Json:
     """Return a message of the current branch, as it was received."""
     match = re.fullmatch(r"\[?m([1-9]\d{0,15})\]?", handle.strip().lower())
-    if not match or not engine.conversation.branch.holds(int(match[1])):
+    ids = engine.conversation.branch.ids
+    if not match or int(match[1]) > len(ids):
         raise InputError(f'This conversation has no message "{handle}". Handles look like m12.')
-    return engine.conversation.original(int(match[1]))
+    return engine.conversation.original(ids[int(match[1]) - 1])
 
 
 def _current(engine: Engine) -> Reading:

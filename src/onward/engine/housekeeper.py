@@ -209,7 +209,11 @@ class Housekeeper:
 
     def _writer(self, order: Order, target: Target) -> Writer:
         compaction, limits = self._settings.compaction, self._servers.limits(target.model)
-        guidance = Guidance(instructions=(compaction.custom_instructions or "").strip(), focus=order.focus)
+        guidance = Guidance(
+            instructions=(compaction.custom_instructions or "").strip(),
+            focus=order.focus,
+            has_rules=bool(order.plan.previous.rules),
+        )
         return Writer(self._conversation, compaction, target, limits, order.plan, guidance, self.progress)
 
     async def _ask_custom(self, summariser: Summariser, order: Order) -> Answer:
@@ -236,7 +240,7 @@ class Housekeeper:
     def _draft(self, order: Order, answer: Answer, route: Route, model: str, spent: list[Housekeeping]) -> Draft:
         plan, text = order.plan, answer.summary
         if plan.extends and route != "custom":
-            text = f"{plan.previous.text}\n\n[From {handle(plan.branch.ids[plan.start])} on]\n{text}"
+            text = f"{plan.previous.text}\n\n[From {handle(plan.start)} on]\n{text}"
         costs = [entry.cost_usd for entry in spent]
         summary = Summary(
             text=text,

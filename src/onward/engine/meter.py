@@ -84,7 +84,7 @@ class Reading(Struct, frozen=True, kw_only=True):
         ]
         for shown in kept:
             if shown.position >= 0:
-                name = f"the {shown.message.role} message {handle(self.view.branch.ids[shown.position])}"
+                name = f"the {shown.message.role} message {handle(shown.position)}"
                 parts.append((shown.tokens, name, "Send less at once"))
             elif shown.message.role == "user":
                 parts.append((shown.tokens, "the checkpoint, with its pins", "Unpin something"))
@@ -100,7 +100,7 @@ class Reading(Struct, frozen=True, kw_only=True):
 
     def too_heavy(self) -> ContextTooLargeError:
         heaviest = max(self.view.shown, key=lambda shown: shown.message.size_bytes)
-        name = f"the message {handle(self.view.branch.ids[heaviest.position])}"
+        name = f"the message {handle(heaviest.position)}"
         limit = f"the provider's limit of {self.limits.body_bytes:,} bytes"
         remedy = "Send smaller or fewer attachments."
         return ContextTooLargeError(name, heaviest.message.size_bytes, -self.spare_bytes, limit, "bytes", remedy)

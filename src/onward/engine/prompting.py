@@ -24,6 +24,7 @@ class Guidance(Struct, frozen=True, kw_only=True):
 
     instructions: str = ""
     focus: str = ""
+    has_rules: bool = False
 
     @property
     def text(self) -> str:
@@ -33,4 +34,7 @@ class Guidance(Struct, frozen=True, kw_only=True):
     def task(self, names: list[str], max_tokens: int) -> str:
         """Write the instruction that ends every summary call."""
         answer = prompt("answer", words=max(int(max_tokens * _WORDS_PER_TOKEN), 15))
-        return "\n\n".join([" ".join(map(prompt, names)), self.text, answer])
+        if self.has_rules:
+            answer += f"\n{prompt('withdrawn')}"
+        # Small models follow what they read last, so the user's guidance ends the prompt.
+        return "\n\n".join([" ".join(map(prompt, names)), answer, self.text])

@@ -80,11 +80,7 @@ def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> R
     said = [(i, text) for i in range(state.floor, len(branch)) if (text := user_voice(branch.messages[i]))]
     verbatim, offset = 0, 0
     for position, text in said:
-        found = (
-            offset
-            if position >= state.cut
-            else checkpoint.text.find(f"[{handle(branch.ids[position])}] {text}\n", offset)
-        )
+        found = offset if position >= state.cut else checkpoint.text.find(f"[{handle(position)}] {text}\n", offset)
         verbatim, offset = verbatim + (found >= 0), max(found, offset)
     is_fresh = summary is not before.view.state.summary
     return Report(
@@ -142,7 +138,7 @@ def breakdown(reading: Reading) -> Breakdown:
     parts: list[tuple[str, int]] = []
     names: dict[str, str] = {}
     for position, message, _, _ in view.shown:
-        name = handle(view.branch.ids[position]) if position >= 0 else ""
+        name = handle(position) if position >= 0 else ""
         prose = "instructions" if message.role == "system" else f"{message.role} text" if name else "checkpoint"
         overhead = message.text_tokens - sum(map(text_tokens, message.parts))
         for part in message.parts:

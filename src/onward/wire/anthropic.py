@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from onward.core.jsontext import Json
 from onward.core.message import Location, Media, Message, Part, Role, text_part
 from onward.core.usage import Usage
@@ -185,7 +187,8 @@ def _read_block(block: Json, location: Location) -> Part:
         case "tool_result":
             failed = bool(block.get("is_error")) or block.get("status") == "failed"
             output = content_parts(block, _read_block)
-            return result_part(output, as_text(block.get("tool_use_id")), (*location, "content"), is_error=failed)
+            part = result_part(output, as_text(block.get("tool_use_id")), (*location, "content"), is_error=failed)
+            return replace(part, is_running=True) if block.get("status") == "running" else part
         case "thinking":
             return thinking_part(as_text(block.get("thinking")), as_text(block.get("signature")), location)
         case "redacted_thinking":

@@ -45,7 +45,7 @@ def write_ledger(
 
 
 def _rule_lines(rules: Sequence[Rule], max_tokens: int) -> list[str]:
-    lines = [f"[{handle(rule.message)}]{' (later withdrawn)' * rule.withdrawn} {rule.text}" for rule in rules]
+    lines = [f"[{handle(rule.position)}]{' (later withdrawn)' * rule.withdrawn} {rule.text}" for rule in rules]
     if sum(map(cost, lines)) <= max_tokens:
         return lines
     earliest = take(lines, max_tokens // 2)

@@ -89,8 +89,12 @@ def open_jobs(branch: Branch, start: int, end: int) -> list[str]:
     asked: dict[str, str] = {}
     for position in range(start, end):
         for part in branch.messages[position].parts:
-            if part.kind == "call" and (_STARTS_JOB.search(part.text) or _SPAWNS.search(part.tool)):
-                started[part.call_id] = f"[{handle(branch.ids[position])}] {part.tool} {_brief(part.text)}"
+            if part.is_running:
+                running.setdefault(part.call_id, f"{part.call_id}: [{handle(position)}] {_brief(part.text)}")
+            elif part.kind == "result" and part.call_id in running:
+                del running[part.call_id]
+            elif part.kind == "call" and (_STARTS_JOB.search(part.text) or _SPAWNS.search(part.tool)):
+                started[part.call_id] = f"[{handle(position)}] {part.tool} {_brief(part.text)}"
             elif part.kind == "call" and running:
                 asked[part.call_id] = part.text
             elif part.kind == "result" and (call := started.pop(part.call_id, None)):

@@ -17,19 +17,21 @@ def carry_rules(
     previous: Sequence[Rule], named: Iterable[str], withdrawn: Iterable[str], branch: Branch, start: int, end: int
 ) -> tuple[Rule, ...]:
     """Add the quotes that a user wrote, widened to whole sentences, and mark those taken back. Drop none."""
-    rules = {(rule.message, rule.text): rule for rule in previous}
-    quotes = [quote for quote in map(_key, named) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS]
+    rules = {(rule.position, rule.text): rule for rule in previous}
+    quotes = [
+        quote for line in named for quote in map(_key, sentences(line)) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS
+    ]
     for position in range(start, end) if quotes else ():
         voice = user_voice(branch.messages[position])
         key = _key(voice)
         for quote in [quote for quote in quotes if quote in key]:
-            quotes.remove(quote)
             for text in _sentences_holding(voice, quote):
-                rules.setdefault((branch.ids[position], text), Rule(message=branch.ids[position], text=text))
+                quotes = [other for other in quotes if other != quote]
+                rules.setdefault((position, text), Rule(position=position, text=text))
     taken_back = [quote for quote in map(_key, withdrawn) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS]
     return tuple(
         replace(rule, withdrawn=True) if any(_same(quote, _key(rule.text)) for quote in taken_back) else rule
-        for rule in sorted(rules.values(), key=lambda rule: rule.message)
+        for rule in sorted(rules.values(), key=lambda rule: rule.position)
     )
 
 
@@ -46,8 +48,9 @@ def _sentences_holding(voice: str, quote: str) -> list[str]:
     begin = "".join(key for _, key in keyed).find(quote)
     found, offset = [], 0
     for sentence, key in keyed:
-        overlaps = begin >= 0 and offset < begin + len(quote) and begin < offset + len(key)
-        if overlaps and len(sentence) <= _LONGEST_RULE_CHARACTERS:
+        quoted = min(offset + len(key), begin + len(quote)) - max(offset, begin)
+        # A word or a number lifted from a sentence does not make the sentence a rule.
+        if begin >= 0 and 2 * quoted >= len(key) > 0 and len(sentence) <= _LONGEST_RULE_CHARACTERS:
             found.append(sentence)
         offset += len(key)
     return found

@@ -25,7 +25,7 @@ _RULE_CUE = re.compile(
 
 def user_words(branch: Branch, start: int, end: int, max_tokens: int) -> list[str]:
     """Return one line for each user message kept, in order, and one for each run that is left out."""
-    said = [(handle(branch.ids[i]), text) for i in range(start, end) if (text := user_voice(branch.messages[i]))]
+    said = [(handle(i), text) for i in range(start, end) if (text := user_voice(branch.messages[i]))]
     lines = [f"[{name}] {text}" for name, text in said]
     costs = [cost(line) for line in lines]
 
