@@ -6,6 +6,7 @@ The server must speak OpenAI Chat and report its window, as llama.cpp does.
 
 import argparse
 import itertools
+import logging
 import time
 
 import openai
@@ -52,6 +53,8 @@ def main():
     parser.add_argument("model")
     parser.add_argument("--windows", type=float, default=3)
     arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("onward").setLevel(logging.INFO)
     plain = openai.OpenAI(base_url=arguments.base_url, api_key="local")
     config = {"agents": {"defaults": {"compaction": {"timeoutSeconds": 900}}}}
     messages = [{"role": "system", "content": SYSTEM}]

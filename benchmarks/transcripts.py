@@ -46,9 +46,8 @@ def main():
             failed |= bool(problem)
             kept = re.search(r"([\d,]+) of the user's ([\d,]+)", result.stderr)
             verbatim = f"{kept[1]}/{kept[2]}" if kept else "all"
-            print(
-                f"{path[-34:]:>34} {name:<10}{tokens:>7,} tokens {verbatim:>7} verbatim {seconds:5.2f} s  {problem or 'ok'}"
-            )
+            figures = f"{tokens:>7,} tokens {verbatim:>7} verbatim {seconds:5.2f} s"
+            print(f"{path[-34:]:>34} {name:<10}{figures}  {problem or 'ok'}")
     sys.exit(failed)
 
 

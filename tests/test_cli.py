@@ -38,7 +38,7 @@ def test_the_example_compacts_model_free_to_a_valid_request_within_its_budget(ho
 def test_a_transcript_that_fits_comes_out_unchanged():
     result = onward("compact", EXAMPLE, "--budget", 100_000)
     assert json.loads(result.stdout) == json.loads(EXAMPLE.read_text())
-    assert "already fits" in result.stderr
+    assert "it fits" in result.stderr
 
 
 def test_unanswered_calls_are_closed_and_a_half_written_line_is_reported(tmp_path):
@@ -76,7 +76,7 @@ def test_a_failed_summary_writes_nothing_and_the_next_run_resumes(provider, tmp_
     assert all(claim in result.stderr for claim in ("Summarised 2 of", "fake/small (cold)", "Cost:    $0.00"))
     assert SUMMARY in (tmp_path / "out.json").read_text()
     assert all("Dwell on prices." in call.text for call in summary_calls(provider))
-    assert list((home / "jobs").iterdir()) == []
+    assert list(home.iterdir()) == []
 
 
 def test_a_configured_model_that_is_unusable_is_reported(tmp_path):

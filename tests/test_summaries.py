@@ -124,7 +124,7 @@ def test_chunks_run_in_parallel_read_everything_and_all_carry_the_instructions(p
     calls = summary_calls(provider)
     assert (report.model, report.calls, {call.status for call in calls}) == ("fake/small", len(calls), {200})
     assert "Merge them" in calls[-1].text
-    assert all(PROSE in call.text and "Dwell on the salt." in call.text and "terse" not in call.text for call in calls)
+    assert all(PROSE in call.text and "Dwell on the salt." in call.text and "bullet" not in call.text for call in calls)
     read = "".join(call.text for call in calls)
     assert all(message["content"] in read for message in talk.history[: report.messages_replaced])
 

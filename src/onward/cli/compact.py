@@ -12,7 +12,7 @@ from onward.cli.output import dollars, say
 from onward.config import load_config
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
-from onward.engine.offline import compact_transcript
+from onward.engine.offline import Options, compact_transcript
 from onward.engine.reports import Report
 from onward.transcripts import read_transcript
 from onward.wire.base import Api
@@ -65,18 +65,8 @@ def compact(
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise InputError(f"Cannot write {out}. Name a file in a folder that exists.")
     say(f"{file}: {transcript.kind}")
-    outcome = asyncio.run(
-        compact_transcript(
-            transcript,
-            settings,
-            agent,
-            budget_tokens=budget,
-            model=model,
-            focus=instructions,
-            dry_run=dry_run,
-            progress=say,
-        )
-    )
+    options = Options(agent=agent, budget_tokens=budget, model=model, focus=instructions, dry_run=dry_run)
+    outcome = asyncio.run(compact_transcript(transcript, settings, options, say))
     body, losses = convert(outcome.body, transcript.wire, WIRES[_FORMATS[to]] if to else transcript.wire)
     if not dry_run:
         _write(to_bytes(body) + b"\n", out)

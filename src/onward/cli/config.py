@@ -1,6 +1,5 @@
 """`onward config`."""
 
-import os
 import sys
 
 from onward.cli.options import ConfigOption
@@ -21,7 +20,7 @@ def validate(*, config: ConfigOption = None) -> None:
     warnings: dict[str, str] = {}
     agents = {f"agents.list[{index}]": settings.agent(each.id) for index, each in enumerate(settings.agents.list)}
     for place, agent in ({"agents.defaults": settings.agents.defaults} | agents).items():
-        resolver = Resolver(settings, agent, os.environ)
+        resolver = Resolver(settings, agent)
         for key, refs in (("model", agent.model), ("compaction.model", agent.compaction.model)):
             for ref in refs:
                 found = mistakes

@@ -29,6 +29,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     cut: int
     basis: int
     previous: Summary
+    previous_tokens: int
     extends: bool
     summary_tokens: int
 
@@ -89,6 +90,7 @@ def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, r
         cut=cut,
         basis=state.basis,
         previous=state.summary,
+        previous_tokens=previous,
         extends=extends,
         summary_tokens=max(cap, LEAST_SUMMARY_TOKENS),
     )

@@ -32,6 +32,8 @@ class State:
         self.checkpoints = [entry for entry in self.rewrites if isinstance(entry, Checkpoint) and entry.id > since]
         self.checkpoint = self.checkpoints[-1] if self.checkpoints else None
         self.summary = self.checkpoint.summary if self.checkpoint else Summary()
+        self.degraded = self.checkpoint.degraded if self.checkpoint else ""
+        self.lacks_summary = self.checkpoint is not None and self.checkpoint.through != self.summary.through
         self.floor = branch.end_of(reset.anchor) if reset else 0
         self.cut = branch.end_of(self.checkpoint.through) if self.checkpoint else self.floor
 

@@ -6,8 +6,8 @@ from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.tokens import estimate_tokens
+from onward.engine.engine import Engine
 from onward.engine.meter import Reading
-from onward.engine.pipeline import Engine
 
 _UNDOABLE = {Checkpoint: "compaction", Prune: "pruning", Reset: "reset"}
 
@@ -64,7 +64,7 @@ def expand(engine: Engine, handle: str) -> Json:
 
 def _current(engine: Engine) -> Reading:
     engine.conversation.catch_up()
-    return engine.read()
+    return engine.meter.read()
 
 
 def _last_question(reading: Reading) -> int:

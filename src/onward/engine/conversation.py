@@ -1,6 +1,6 @@
 """One session's log and the branch that its client is on, kept in step with the store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -89,8 +89,7 @@ class Conversation:
         if view.totals.altered:
             self.echo = Echo(view, self._presented)
 
-    def add_reply(self, wire: Wire, head: int, payloads: Sequence[Json], born: int, call: AnyEntry) -> None:
-        messages = [wire.read(payload) for payload in payloads]
+    def add_reply(self, wire: Wire, head: int, messages: list[Message], born: int, call: AnyEntry) -> None:
         ids = self._place(wire, head, messages, born, call)
         if self.branch.head == head and wire is self.envelope.wire:
             self._extend(ids, [(message, message.payload) for message in messages])

@@ -14,7 +14,7 @@ from onward.core.view import Audience, View
 from onward.engine.conversation import Conversation
 from onward.engine.envelope import Envelope
 from onward.models.catalog import Model
-from onward.models.server import Limits
+from onward.models.server import Limits, Servers
 
 _GROWTH_TURNS = 8
 _MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
@@ -45,6 +45,10 @@ class Reading(Struct, frozen=True, kw_only=True):
     @property
     def tokens(self) -> int:
         return self.scale.real(self.estimated)
+
+    @property
+    def overflows(self) -> bool:
+        return self.budget.most is not None and self.history > self.budget.most
 
     @property
     def spare_bytes(self) -> int:
@@ -107,7 +111,9 @@ class Reading(Struct, frozen=True, kw_only=True):
 
 
 class Meter:
-    def __init__(self, conversation: Conversation, settings: AgentSettings) -> None:
+    def __init__(self, conversation: Conversation, settings: AgentSettings, servers: Servers, model: Model) -> None:
+        self.model = model
+        self._servers = servers
         self._conversation = conversation
         self._allowances = Allowances(
             context_tokens=settings.context_tokens,
@@ -116,7 +122,9 @@ class Meter:
             soft_threshold_tokens=settings.compaction.memory_flush.soft_threshold_tokens,
         )
 
-    def read(self, model: Model, limits: Limits) -> Reading:
+    def read(self, exact: Budget | None = None) -> Reading:
+        """Measure the conversation as it stands, against the model's budget or an `exact` one."""
+        model, limits = self.model, self._servers.limits(self.model)
         envelope, traits = self._conversation.envelope, model.traits
         audience = Audience(
             writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens
@@ -144,7 +152,7 @@ class Meter:
             model=model,
             limits=limits,
             scale=scale,
-            budget=budget,
+            budget=exact or budget,
             window=window,
             lead=budget.lead(self._growth()),
             spared=spared,

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 # Models overshoot a word limit, and most languages take more tokens a word than English.
 _WORDS_PER_TOKEN = 0.4
+_TOKENS_PER_POINT = 45
 
 
 def prompt(name: str, **values: object) -> str:
@@ -26,9 +27,11 @@ class Guidance(Struct, frozen=True, kw_only=True):
     focus: str = ""
     has_rules: bool = False
 
-    @property
-    def text(self) -> str:
-        form = prompt("instructions", instructions=self.instructions) if self.instructions else prompt("format")
+    def text(self, max_tokens: int) -> str:
+        # Given a number of points, a small model stops; given only a length, it can repeat itself until it is cut off.
+        form = prompt("format", points=max(max_tokens // _TOKENS_PER_POINT, 3))
+        if self.instructions:
+            form = prompt("instructions", instructions=self.instructions)
         return f"{form}\n\n{prompt('focus', focus=self.focus)}" if self.focus else form
 
     def task(self, names: list[str], max_tokens: int) -> str:
@@ -37,4 +40,4 @@ class Guidance(Struct, frozen=True, kw_only=True):
         if self.has_rules:
             answer += f"\n{prompt('withdrawn')}"
         # Small models follow what they read last, so the user's guidance ends the prompt.
-        return "\n\n".join([" ".join(map(prompt, names)), answer, self.text])
+        return "\n\n".join([" ".join(map(prompt, names)), answer, self.text(max_tokens)])

@@ -1,26 +1,38 @@
-"""Applying the pruning policy to a conversation."""
+"""Pruning a conversation: by its policy, and whatever the policy when a request could not be sent otherwise."""
 
 from onward.config.schema import PruningSettings
-from onward.core.budget import Budget
 from onward.core.entries import Prune
 from onward.core.plan import tail_sizes
-from onward.core.pruning import DefaultPruning, Pressure, PruningPolicy, excerpt_tail, is_exempt, prunables, prune
+from onward.core.pruning import (
+    DefaultPruning,
+    Pressure,
+    PruningPolicy,
+    excerpt_tail,
+    is_exempt,
+    prunables,
+    prune,
+    shed_media,
+)
 from onward.engine.conversation import Conversation
-from onward.engine.meter import Reading
+from onward.engine.meter import Meter, Reading
 
 
 class Pruner:
-    def __init__(self, conversation: Conversation, settings: PruningSettings, policy: PruningPolicy | None) -> None:
+    """Each method returns the reading that it was given, or a new one if it logged a batch."""
+
+    def __init__(
+        self, conversation: Conversation, settings: PruningSettings, meter: Meter, policy: PruningPolicy | None
+    ) -> None:
         self._conversation = conversation
         self._settings = settings
+        self._meter = meter
         self._policy = policy or DefaultPruning(mode=settings.mode)
 
-    def prune(self, reading: Reading) -> bool:
-        """Log a batch if the policy wants one."""
+    def prune(self, reading: Reading) -> Reading:
         expired = self._cache_expired(reading)
         pressure = Pressure(history_tokens=reading.history, room_tokens=reading.budget.room, cache_expired=expired)
         if not self._policy.is_due(pressure):
-            return False
+            return reading
         tools = self._settings.tools
         candidates = [
             each
@@ -28,29 +40,32 @@ class Pruner:
             if each.message not in reading.spared and not is_exempt(each.tool, tools.allow, tools.deny)
         ]
         chosen = self._policy.select(candidates, pressure)
-        return self._log(prune(reading.view, chosen, "cache expired" if expired else "size"))
+        return self._log(prune(reading.view, chosen, "cache expired" if expired else "size"), reading)
 
-    def excerpt(self, reading: Reading, budget: Budget | None = None) -> bool:
-        """Shorten the newest round if it leaves no room for even a checkpoint."""
-        budget = budget or reading.budget
+    def shed_media(self, reading: Reading) -> Reading:
+        if reading.spare_bytes >= 0 and reading.view.totals.media <= reading.media_limit:
+            return reading
+        room = reading.limits.body_bytes - reading.envelope.size_bytes
+        return self._log(shed_media(reading.view, room, reading.media_limit), reading)
+
+    def excerpt(self, reading: Reading) -> Reading:
+        """Shorten the newest round if it leaves no room for a checkpoint."""
+        budget = reading.budget
         if reading.history <= budget.must or not reading.view.branch:
-            return False
+            return reading
         newest, kept = max(tail_sizes(reading.view).items())
         if kept + min(reading.history - kept, budget.share * 6 // 10) <= budget.must:
-            return False
-        return self._log(excerpt_tail(reading.view, newest, min(budget.room // 3, budget.must // 2)))
+            return reading
+        return self._log(excerpt_tail(reading.view, newest, min(budget.room // 3, budget.must // 3)), reading)
 
     def _cache_expired(self, reading: Reading) -> bool:
-        calls = self._conversation.log.calls
-        if not calls:
+        calls, lifetime = self._conversation.log.calls, self._settings.ttl_seconds
+        if not calls or (lifetime is None and reading.limits.keeps_cache):
             return False
-        lifetime = self._settings.ttl_seconds
-        if lifetime is None:
-            # A local server keeps its cache for as long as nothing displaces it.
-            lifetime = float("inf") if reading.limits.kind == "llama.cpp" else calls[-1].cache_seconds
-        return self._conversation.clock() - calls[-1].at > lifetime
+        return self._conversation.clock() - calls[-1].at > (calls[-1].cache_seconds if lifetime is None else lifetime)
 
-    def _log(self, entry: Prune | None) -> bool:
-        if entry:
-            self._conversation.append(entry)
-        return entry is not None
+    def _log(self, entry: Prune | None, reading: Reading) -> Reading:
+        if entry is None:
+            return reading
+        self._conversation.append(entry)
+        return self._meter.read()

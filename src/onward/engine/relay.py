@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onward.core.errors import ContextTooLargeError, InputError, OnwardError
 from onward.core.jsontext import Json, to_bytes
-from onward.engine.pipeline import Engine
+from onward.engine.engine import Engine
 from onward.engine.turn import Turn
 from onward.models.http import Endpoint, HttpReply, HttpRequest, Send
 from onward.wire.base import Wire
@@ -76,7 +76,7 @@ def _record(engine: Engine, turn: Turn, body: Json) -> None:
         engine.record(turn, turn.request.wire, turn.request.wire.reply(body))
     except OnwardError as error:
         # The reply is paid for, so the client gets it, and presents it again with its next request.
-        engine.housekeeper.warn(f"A reply could not be logged. {error}")
+        engine.warn(f"A reply could not be logged. {error}")
 
 
 class _Tap:

@@ -104,7 +104,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
     checkpoint = state.checkpoint
     route: Route | None = None
     if checkpoint:
-        route = state.summary.route if state.summary.through == checkpoint.through else "model-free"
+        route = "model-free" if state.lacks_summary else state.summary.route
     usages = [call.usage for call in log.calls if call.usage]
     read = sum(usage.input_tokens for usage in usages)
     return Status(
@@ -118,7 +118,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
         checkpoint=checkpoint.text if checkpoint else "",
         summary_model=state.summary.model,
         summary_route=route,
-        degraded=checkpoint.degraded if checkpoint else "",
+        degraded=state.degraded,
         failure=log.failures[-1].cause if log.failures else "",
         warnings=tuple(warnings),
         pins=tuple(pin.text for pin in state.pins),

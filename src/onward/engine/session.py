@@ -10,7 +10,7 @@ from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.pruning import PruningPolicy
 from onward.engine import bridge, controls, reports
-from onward.engine.pipeline import Engine
+from onward.engine.engine import Engine
 from onward.engine.reports import Breakdown, Report, Status
 from onward.engine.snapshots import plain
 from onward.engine.summariser import Summariser
@@ -103,17 +103,17 @@ class AsyncSession:
 
     async def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
         """Compact now. Raises SummaryError, with the conversation unchanged, if no summary can be had."""
-        return await self.engine.compact(focus or "", dry_run=dry_run, model_free=model_free)
+        return await self.engine.compactor.compact(focus or "", dry_run=dry_run, model_free=model_free)
 
     async def status(self) -> Status:
         engine = self.engine
         engine.conversation.catch_up()
-        reading, keeper = engine.read(), engine.housekeeper
+        reading, keeper = engine.meter.read(), engine.housekeeper
         preparing = keeper.job(reading.view) is not None
-        return reports.status(self.key, reading, engine.conversation.log, keeper.warnings, preparing=preparing)
+        return reports.status(self.key, reading, engine.conversation.log, engine.warnings, preparing=preparing)
 
     async def context(self) -> Breakdown:
-        return reports.breakdown(self.engine.read())
+        return reports.breakdown(self.engine.meter.read())
 
     async def pin(self, text: str) -> None:
         """Keep this text in the context, word for word, until it is unpinned."""

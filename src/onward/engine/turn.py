@@ -4,9 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from onward.core.entries import Call
 from onward.core.jsontext import Json
 from onward.core.usage import Usage
 from onward.engine.envelope import Envelope
+from onward.engine.meter import Reading
 from onward.models.catalog import Model
 from onward.models.http import Endpoint
 from onward.wire.base import Wire
@@ -44,6 +46,44 @@ class Turn(Struct, frozen=True, kw_only=True):
     at: float
     attempt: int = 1
 
+    @classmethod
+    def of(cls, request: Request, reading: Reading, *, born: int, at: float) -> "Turn":
+        view, wire = reading.view, request.wire
+        body = wire.join(request.envelope, view.payloads) if view.totals.altered else request.body
+        if cap := reading.output_cap():
+            body = wire.with_output_cap(body, cap)
+        return cls(
+            request=request,
+            body=body,
+            envelope=reading.envelope,
+            payloads=view.payloads.copy(),
+            model=reading.model,
+            head=view.branch.head,
+            born=born,
+            revision=view.state.revision,
+            basis=view.state.basis,
+            estimated=reading.estimated,
+            tokens=reading.tokens,
+            output_cap=cap or reading.envelope.output_cap or 0,
+            cache_seconds=wire.cache_seconds(body) or reading.model.traits.cache_seconds,
+            size_bytes=view.totals.size_bytes + reading.envelope.size_bytes,
+            media=view.totals.media,
+            at=at,
+        )
+
+    def call(self, usage: Usage | None, *, credible: bool) -> Call:
+        return Call(
+            at=self.at,
+            head=self.head,
+            model=self.model.ref,
+            revision=self.revision,
+            estimated_tokens=self.estimated,
+            cache_seconds=self.cache_seconds,
+            usage=usage,
+            credible=credible,
+            cost_usd=self.model.cost_usd(usage) if usage else None,
+        )
+
     def is_smaller_than(self, other: "Turn") -> bool:
         return (self.estimated, self.size_bytes, self.output_cap) < (
             other.estimated,
@@ -57,3 +97,4 @@ class Cached(Struct, frozen=True):
 
     turn: Turn
     usage: Usage
+    thought: bool

@@ -46,15 +46,19 @@ async def _call(endpoint: Endpoint, body: Json, timeout_seconds: float) -> Reply
             reply = await endpoint.send(request)
             content = await reply.read()
     except TimeoutError:
-        raise _outage(f"no answer within {timeout_seconds:g} s (compaction.timeoutSeconds)") from None
+        raise _outage(timed_out(timeout_seconds)) from None
     except Exception as error:  # Each HTTP client has errors of its own.
-        raise _outage(f"cannot reach {origin(endpoint.url)}: {error or type(error).__name__}") from error
+        raise _outage(f"cannot reach {origin(endpoint.url)}: {str(error) or type(error).__name__}") from error
     if reply.status == 200:
         try:
             return endpoint.wire.reply(json.loads(content))
         except (ValueError, InputError):
             pass
     raise CallError(classify(reply.status, content, reply.headers))
+
+
+def timed_out(seconds: float) -> str:
+    return f"no answer within {seconds:g} s (compaction.timeoutSeconds)"
 
 
 def _outage(message: str) -> CallError:

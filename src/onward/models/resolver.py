@@ -1,5 +1,6 @@
 """From a model's name to the provider that serves it. Every trigger and door resolves names here."""
 
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
@@ -26,10 +27,9 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class Resolver:
-    def __init__(self, config: Config, settings: AgentSettings, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, settings: AgentSettings) -> None:
         self._providers = config.models.providers
         self._aliases = {entry.alias.casefold(): ref for ref, entry in settings.models.items() if entry.alias}
-        self._environ = environ
 
     def describe(self, model_id: str, client: Endpoint | None = None) -> Model:
         """Identify the model that a request names. If the request has a client, only its provider counts."""
@@ -85,8 +85,8 @@ class Resolver:
         key = provider.api_key
         if model.provider in _BUILT_IN:
             variable = model.provider.upper()
-            base_url = self._environ.get(f"{variable}_BASE_URL") or base_url
-            key = key or self._environ.get(f"{variable}_API_KEY", "").strip()
+            base_url = os.environ.get(f"{variable}_BASE_URL") or base_url
+            key = key or os.environ.get(f"{variable}_API_KEY", "").strip()
             if not key and not provider.base_url:
                 raise ConfigError(f"{model.ref} needs a key. Set {variable}_API_KEY.")
             if wire and model.provider == "openai" and wire.api == "openai-responses":

@@ -36,6 +36,12 @@ class Limits:
     body_bytes: int = 31_000_000
     body_bytes_known: bool = False
     media_count: int | None = None
+    output: int | None = None
+
+    @property
+    def keeps_cache(self) -> bool:
+        """Whether a cached prefix lasts until something displaces it, rather than for a time."""
+        return self.kind in ("llama.cpp", "vllm")
 
     def learn(self, fault: Fault, sent_bytes: int, sent_media: int) -> None:
         self.counts_output |= fault.counts_output

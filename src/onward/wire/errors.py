@@ -63,6 +63,11 @@ class Fault(Struct, frozen=True, kw_only=True):
     counts_output: bool = False
     retry_after_seconds: float | None = None
 
+    @property
+    def is_about_size(self) -> bool:
+        """Whether a smaller request would pass."""
+        return self.kind in ("overflow", "rate_ceiling", "body_size")
+
 
 class _Report(Struct, frozen=True, kw_only=True):
     """An error body, whatever its layout."""

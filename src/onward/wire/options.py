@@ -6,10 +6,13 @@ from onward.wire.values import as_count, as_object, without
 _MIN_BUDGET_TOKENS = 1024
 # Anthropic's spelling, which proxies accept in other formats too, and OpenRouter's.
 _BUDGETS = (("thinking", "budget_tokens"), ("reasoning", "max_tokens"))
-# These shape how an answer is delivered and are no part of the cached prefix.
+# These shape how an answer is sampled and delivered and are no part of the cached prefix.
 _DELIVERY = (
     "stream",
     "stream_options",
+    "temperature",
+    "top_p",
+    "top_k",
     "stop",
     "stop_sequences",
     "n",

@@ -1,0 +1,224 @@
+"""Getting a summary written: which models to try, and by which route."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from onward.config import AgentSettings
+from onward.core.answer import Answer, read_answer
+from onward.core.entries import Draft, Housekeeping, Route, Summary
+from onward.core.errors import ConfigError, SummaryError
+from onward.core.frames import frame, handle
+from onward.core.ledger.rules import carry_rules
+from onward.core.plan import Plan
+from onward.core.script import script
+from onward.engine.bridge import in_thread
+from onward.engine.conversation import Conversation
+from onward.engine.prompting import Guidance
+from onward.engine.routes.attempt import Attempt, Progress
+from onward.engine.routes.cold import Cold
+from onward.engine.routes.warm import Warm
+from onward.engine.summariser import Summariser, SummaryRequest
+from onward.engine.turn import Cached
+from onward.models.calls import CallError, timed_out
+from onward.models.catalog import Model, priced
+from onward.models.http import Endpoint
+from onward.models.resolver import Resolver, Target
+from onward.models.server import Servers
+
+logger = logging.getLogger("onward")
+
+_LASTING_FAULT_SECONDS = 300
+_TYPICAL_RATES = (1.0, 0.1, 1.25, 5.0)
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """A plan, with the conversation's own model, client and cache as they were when it was made."""
+
+    plan: Plan
+    model: Model
+    client: Endpoint | None
+    cached: Cached | None
+    focus: str = ""
+
+
+class NoSummaryError(SummaryError):
+    """Every model failed. None is worth asking again for `wait_seconds`."""
+
+    def __init__(self, cause: str, wait_seconds: float) -> None:
+        super().__init__(cause, wait_seconds)
+        self.cause = cause
+        self.wait_seconds = wait_seconds
+
+    def __str__(self) -> str:
+        return f"No summary was written, and the conversation is unchanged. {self.cause}"
+
+
+class Author:
+    def __init__(
+        self,
+        conversation: Conversation,
+        settings: AgentSettings,
+        resolver: Resolver,
+        servers: Servers,
+        summariser: Summariser | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.progress: Progress = logger.info
+        self.models: tuple[str | None, ...] = (*settings.compaction.model, None, *settings.model)
+        """The models to try, in order. None is the conversation's own."""
+        self._conversation = conversation
+        self._settings = settings.compaction
+        self._resolver = resolver
+        self._servers = servers
+        self._summariser = summariser
+        self._warn = warn
+
+    def check(self, model: Model, client: Endpoint | None) -> None:
+        """Warn now, rather than at the first cut, if `compaction.model` is unusable."""
+        if not self._summariser:
+            next(self._targets(model, client, []), None)
+
+    def preview(self, order: Order) -> tuple[Route, str, float | None]:
+        """Return the route, the model and the expected cost, without a call."""
+        if self._summariser:
+            return "custom", type(self._summariser).__name__, None
+        causes: list[str] = []
+        for target in self._targets(order.model, order.client, causes):
+            route = _routes(self._attempt(order, target), order)[0]
+            return route.name, target.model.ref, target.model.cost_usd(route.expected_usage())
+        raise NoSummaryError(_sentences(causes), 0)
+
+    async def write(self, order: Order) -> Draft:
+        """Return the first good summary that any of the models gives."""
+        if self._summariser:
+            return await self._write_custom(self._summariser, order)
+        causes: list[str] = []
+        spent: list[Housekeeping] = []
+        waits: list[float] = []
+        for target in self._targets(order.model, order.client, causes):
+            await self._servers.discover(target.model, target.endpoint)
+            attempt = self._attempt(order, target, spent)
+            self.progress(f"Summarising {order.plan.cut - order.plan.start:,} messages with {target.model.ref}")
+            try:
+                route, answer = await _first_answer(_routes(attempt, order))
+            except SummaryError as error:
+                causes.append(f"{target.model.ref}: {error}")
+                waits.append(_least_wait(error))
+                continue
+            if waits:
+                self._warn(f"{target.model.ref} wrote the summary, after this failure: {_sentences(causes)}")
+            return _draft(order, answer, route, target.model.ref, spent)
+        raise NoSummaryError(_sentences(causes), min(waits, default=0))
+
+    def _targets(self, model: Model, client: Endpoint | None, causes: list[str]) -> Iterator[Target]:
+        own = Target(model=model, endpoint=client) if client else None
+        seen: set[str] = set()
+        for ref in self.models:
+            try:
+                if ref is None:
+                    target = own or self._resolver.reach(model, wire=self._conversation.envelope.wire)
+                else:
+                    target = self._resolver.reach(self._resolver.find(ref), own)
+            except ConfigError as error:
+                causes.append(str(error))
+                if ref in self._settings.model:
+                    self._warn(f'compaction.model "{ref}" is unusable, so the next model in line is used. {error}')
+                continue
+            if target.model.ref not in seen:
+                seen.add(target.model.ref)
+                yield target
+
+    def _attempt(self, order: Order, target: Target, spent: list[Housekeeping] | None = None) -> Attempt:
+        instructions = (self._settings.custom_instructions or "").strip()
+        return Attempt(
+            conversation=self._conversation,
+            settings=self._settings,
+            target=target,
+            limits=self._servers.limits(target.model),
+            plan=order.plan,
+            guidance=Guidance(instructions=instructions, focus=order.focus, has_rules=bool(order.plan.previous.rules)),
+            progress=self.progress,
+            spent=[] if spent is None else spent,
+        )
+
+    async def _write_custom(self, summariser: Summariser, order: Order) -> Draft:
+        plan, name = order.plan, type(summariser).__name__
+        lines = script(plan.branch, plan.start, plan.cut, whole=self._settings.mode == "safeguard")
+        request = SummaryRequest(
+            messages=tuple(message.payload for message in plan.branch.messages[plan.start : plan.cut]),
+            transcript="\n".join(frame(*line) for line in lines),
+            previous_summary=plan.previous.text,
+            instructions=self._settings.custom_instructions or "",
+            focus=order.focus,
+            max_tokens=plan.summary_tokens + plan.extends * plan.previous_tokens,
+        )
+        try:
+            async with asyncio.timeout(self._settings.timeout_seconds):
+                text = await in_thread(summariser.summarise, request)
+                answer = read_answer(await text if inspect.isawaitable(text) else text, request.max_tokens)
+        except Exception as error:  # Whatever the user's code raises is a failed summary.
+            cause = timed_out(self._settings.timeout_seconds) if isinstance(error, TimeoutError) else error
+            raise NoSummaryError(_sentences([f"{name}: {str(cause) or type(error).__name__}"]), 0) from error
+        return _draft(order, answer, "custom", name, [])
+
+
+def _routes(attempt: Attempt, order: Order) -> list[Warm | Cold]:
+    """List the routes to try: warm first if it is possible and costs no more."""
+    warm, cold = Warm.offer(attempt, order.cached), Cold(attempt)
+
+    def cost(route: Warm | Cold) -> float:
+        usage = route.expected_usage()
+        known = attempt.target.model.cost_usd(usage)
+        return priced(usage, *_TYPICAL_RATES) if known is None else known
+
+    return [warm, cold] if warm and cost(warm) <= cost(cold) else [cold]
+
+
+async def _first_answer(routes: list[Warm | Cold]) -> tuple[Route, Answer]:
+    *earlier, last = routes
+    for route in earlier:
+        try:
+            return route.name, await route.write()
+        except SummaryError as error:
+            if isinstance(error, CallError) and error.fault.kind in (
+                "billing",
+                "authentication",
+                "throttling",
+                "outage",
+            ):
+                raise
+            logger.info("The %s summary failed: %s", route.name, error)
+    return last.name, await last.write()
+
+
+def _draft(order: Order, answer: Answer, route: Route, model: str, spent: list[Housekeeping]) -> Draft:
+    plan, text = order.plan, answer.summary
+    if plan.extends and route != "custom":
+        text = f"{plan.previous.text}\n\n[From {handle(plan.start)} on]\n{text}"
+    costs = [entry.cost_usd for entry in spent]
+    summary = Summary(
+        text=text,
+        through=plan.branch.ids[plan.cut - 1],
+        rules=carry_rules(plan.previous.rules, answer.rules, answer.withdrawn, plan.branch, plan.floor, plan.cut),
+        route=route,
+        model=model,
+        calls=len(spent),
+        cost_usd=None if None in costs or route == "custom" else sum(filter(None, costs)),
+    )
+    seen = order.cached.turn.head if order.cached and route == "warm" else summary.through
+    return Draft(anchor=seen, basis=plan.basis, summary=summary)
+
+
+def _least_wait(error: SummaryError) -> float:
+    if not isinstance(error, CallError):
+        return 0
+    lasting = error.fault.kind in ("billing", "authentication")
+    return _LASTING_FAULT_SECONDS if lasting else error.fault.retry_after_seconds or 0
+
+
+def _sentences(causes: list[str]) -> str:
+    return " ".join(cause.rstrip(". ") + "." for cause in causes)

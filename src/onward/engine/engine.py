@@ -1,0 +1,160 @@
+"""The life of a turn: prepare a request, record its reply, recover from its rejection."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from onward.config import Config
+from onward.core.budget import is_credible
+from onward.core.entries import Strip
+from onward.core.errors import ConfigError
+from onward.core.jsontext import Json
+from onward.core.pruning import PruningPolicy
+from onward.core.usage import Usage
+from onward.engine.author import Author
+from onward.engine.compactor import Compactor
+from onward.engine.conversation import Conversation
+from onward.engine.housekeeper import Housekeeper
+from onward.engine.meter import Meter, Reading
+from onward.engine.pruner import Pruner
+from onward.engine.summariser import Summariser
+from onward.engine.turn import Cached, Request, Turn
+from onward.models.http import Endpoint
+from onward.models.resolver import Resolver
+from onward.models.server import Servers
+from onward.store import Store
+from onward.wire.base import Reply, Wire
+from onward.wire.errors import Fault
+
+logger = logging.getLogger("onward")
+
+MAX_ATTEMPTS = 4
+_MAX_WAITS = 3
+_KEPT_WARNINGS = 20
+
+
+class Engine:
+    """One session. State changes only between `await`s, so concurrent turns need no lock."""
+
+    def __init__(
+        self,
+        key: str,
+        agent: str,
+        config: Config,
+        store: Store,
+        *,
+        summariser: Summariser | None = None,
+        pruning: PruningPolicy | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.settings = settings = config.agent(agent)
+        self.conversation = conversation = Conversation(key, store, clock)
+        self.resolver = Resolver(config, settings)
+        self.warnings: list[str] = []
+        self._servers = Servers()
+        self.meter = Meter(conversation, settings, self._servers, self.resolver.describe(conversation.envelope.model))
+        author = Author(conversation, settings, self.resolver, self._servers, summariser, self.warn)
+        self.housekeeper = Housekeeper(conversation, author, self.warn)
+        self.compactor = Compactor(conversation, settings.compaction, self.meter, self.housekeeper, self.warn)
+        self.pruner = Pruner(conversation, settings.context_pruning, self.meter, pruning)
+        self._unrecorded = False
+        if conversation.log.directives and conversation.branch:
+            conversation.remember(self.meter.read().view)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings = [*self.warnings[1 - _KEPT_WARNINGS :], message]
+            logger.warning("Onward, session %s: %s", self.conversation.key, message)
+
+    def request(self, body: Json, wire: Wire, client: Endpoint | None = None) -> Request:
+        envelope, history = wire.split(body)
+        echo = self.conversation.echo
+        if echo and wire is self.conversation.envelope.wire and (unfolded := echo.unfold(history)) is not history:
+            body, history = wire.join(envelope, unfolded), unfolded
+        model = self.resolver.describe(str(envelope.get("model") or ""), client)
+        return Request(body=body, wire=wire, model=model, envelope=envelope, history=history, client=client)
+
+    def present(self, request: Request) -> Reading:
+        """Log a request's messages and move to its branch, without making it fit."""
+        self.conversation.present(request.wire, request.envelope, request.history)
+        self.meter.model, self.compactor.client = request.model, request.client
+        return self.meter.read()
+
+    async def prepare(self, request: Request) -> Turn:
+        """Return the turn to send. This waits only if the request cannot fit without a summary."""
+        if not self._servers.knows(request.model):
+            await self._meet(request)
+        automatic = self.settings.compaction.enabled
+        for waits in range(_MAX_WAITS + 1):
+            reading = self.pruner.prune(self.present(request))
+            if automatic:
+                reading = self.pruner.excerpt(self.pruner.shed_media(reading))
+            reading = self.compactor.apply_held(reading)
+            if waits == _MAX_WAITS or (job := self.compactor.needed_job(reading)) is None:
+                break
+            await asyncio.wait([job])  # Unlike a plain await, this leaves the job running if the client gives up.
+        reading = self.compactor.last_resort(reading)
+        if reading.overflows:
+            raise reading.too_large(remedy="" if automatic else "Automatic compaction is off: compact, or turn it on.")
+        if reading.spare_bytes < 0 and reading.limits.body_bytes_known:
+            raise reading.too_heavy()
+        if self._unrecorded and not reading.limits.one_slot:
+            self.compactor.look_ahead(reading)
+        self._unrecorded = True
+        self.conversation.sending(reading.view)
+        return Turn.of(request, reading, born=self.conversation.log.length, at=self.conversation.clock())
+
+    def record(self, turn: Turn, wire: Wire, reply: Reply) -> None:
+        """Log a reply and its usage, and start whatever summary will soon be needed."""
+        usage, self._unrecorded = reply.usage, False
+        credible = usage is not None and is_credible(turn.estimated, usage.input_tokens)
+        if usage and not credible and usage.input_tokens and turn.estimated > 1_000 and not turn.media:
+            self.warn(
+                f"{turn.model.ref} reported far less input than was sent, so its server may be truncating. "
+                "Set its contextWindow under models.providers."
+            )
+        messages = [wire.read(payload) for payload in reply.payloads]
+        self.conversation.add_reply(wire, turn.head, messages, turn.born, turn.call(usage, credible=credible))
+        shows_cache = usage is not None and usage.cache_read_tokens + usage.cache_write_tokens > 0
+        thought = any(message.has("thinking") for message in messages)
+        self.compactor.cached = Cached(turn, usage, thought) if usage and shows_cache else None
+        if self.conversation.branch.holds(turn.head):
+            self.compactor.look_ahead(self.meter.read())
+
+    async def recover(self, turn: Turn, fault: Fault) -> Turn | None:
+        """Learn from a rejection and return a turn that differs as it must, or None if Onward cannot help."""
+        retry = None
+        if turn.attempt < MAX_ATTEMPTS and fault.kind == "stale_thinking":
+            self.conversation.append(Strip(anchor=turn.head))
+            stripped = await self.prepare(turn.request)
+            retry = stripped if stripped.payloads != turn.payloads else None
+        elif turn.attempt < MAX_ATTEMPTS and fault.is_about_size and self.settings.compaction.enabled:
+            retry = await self._shrunk(turn, fault)
+        return replace(retry, attempt=turn.attempt + 1) if retry else None
+
+    async def _shrunk(self, turn: Turn, fault: Fault) -> Turn | None:
+        limits = self._servers.limits(turn.model)
+        guesses = (limits.ceiling, limits.body_bytes, limits.media_count)
+        limits.learn(fault, turn.size_bytes, turn.media)
+        if fault.input_tokens:
+            call = turn.call(Usage(input_tokens=fault.input_tokens), credible=True)
+            self.conversation.append(replace(call, rejected=True, cost_usd=None))
+        retry = await self.prepare(turn.request)
+        if not retry.is_smaller_than(turn):
+            limits.ceiling = turn.tokens * 9 // 10
+            retry = await self.prepare(turn.request)
+        if retry.is_smaller_than(turn):
+            return retry
+        limits.ceiling, limits.body_bytes, limits.media_count = guesses
+        return None
+
+    async def _meet(self, request: Request) -> None:
+        endpoint = request.client
+        with suppress(ConfigError):
+            endpoint = endpoint or self.resolver.reach(request.model, wire=request.wire).endpoint
+        await self._servers.discover(request.model, endpoint)
+        self.housekeeper.author.check(request.model, request.client)

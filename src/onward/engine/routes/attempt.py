@@ -1,0 +1,76 @@
+"""One model's attempt at one plan: what the warm and the cold route share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from onward.config.schema import CompactionSettings
+from onward.core.answer import TooLongError
+from onward.core.entries import Housekeeping, Route
+from onward.core.errors import SummaryError
+from onward.core.jsontext import Json, to_text
+from onward.core.plan import Plan
+from onward.core.tokens import estimate_tokens
+from onward.core.usage import Usage
+from onward.engine.conversation import Conversation
+from onward.engine.prompting import Guidance
+from onward.models.calls import call_model
+from onward.models.resolver import Target
+from onward.models.server import Limits
+from onward.wire.base import Reply
+
+ASSUMED_WINDOW_TOKENS = 128_000
+TASK_TOKENS = 350
+_RULE_TOKENS = 150
+
+Progress = Callable[[str], None]
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    conversation: Conversation
+    settings: CompactionSettings
+    target: Target
+    limits: Limits
+    plan: Plan
+    guidance: Guidance
+    progress: Progress
+    spent: list[Housekeeping] = field(default_factory=list)
+
+    @property
+    def window(self) -> int:
+        known = (self.limits.largest_request(self.target.model), self.limits.ceiling)
+        return min(filter(None, known), default=ASSUMED_WINDOW_TOKENS)
+
+    @property
+    def continuity(self) -> list[str]:
+        """Name the prompt that says what becomes of the previous summary."""
+        return ["extend" if self.plan.extends else "carry"] if self.plan.previous.text else []
+
+    def real(self, estimated: float) -> int:
+        return int(estimated * self.target.model.traits.tokens_per_estimate)
+
+    def expected_output(self) -> int:
+        return self.real(self.plan.summary_tokens * 0.6)
+
+    def output_cap(self, summary_tokens: int, thinking_tokens: int) -> int:
+        wanted = self.real(summary_tokens * 1.1) + min(summary_tokens, max(_RULE_TOKENS, summary_tokens // 4))
+        listed = self.target.model.settings
+        return min(filter(None, (wanted + thinking_tokens, self.limits.output, listed.max_tokens if listed else None)))
+
+    async def ask(self, body: Json, route: Route) -> str:
+        """Return the text of a normal stop. Every answer is logged as spent, good or not."""
+        reply = await call_model(self.target.endpoint, body, self.settings.timeout_seconds)
+        self._account(body, reply, route)
+        if reply.stop == "cut_short":
+            raise TooLongError(f"the answer was cut off ({reply.stop_reason})", reply.text)
+        if reply.stop != "complete":
+            raise SummaryError(f"the model stopped with {reply.stop_reason or 'no reason'} instead of a summary")
+        return reply.text
+
+    def _account(self, body: Json, reply: Reply, route: Route) -> None:
+        model, visible = self.target.model, self.real(estimate_tokens(reply.text))
+        usage = reply.usage or Usage(input_tokens=self.real(estimate_tokens(to_text(body))), output_tokens=visible)
+        thinking = max(usage.output_tokens - visible * 5 // 4, 0)
+        cost = model.cost_usd(usage)
+        entry = Housekeeping(model=model.ref, route=route, usage=usage, thinking_tokens=thinking, cost_usd=cost)
+        self.spent.append(self.conversation.append(entry))

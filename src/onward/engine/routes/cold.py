@@ -1,0 +1,160 @@
+"""The cold routes: a fresh prompt, split and merged if it must be, and in safeguard mode audited."""
+
+import asyncio
+import re
+from hashlib import blake2b
+
+from onward.core.answer import Answer, TooLongError, read_answer
+from onward.core.entries import Chunk, Route
+from onward.core.errors import SummaryError
+from onward.core.frames import frame
+from onward.core.jsontext import to_bytes
+from onward.core.script import Line, chunks, script
+from onward.core.tokens import estimate_tokens
+from onward.core.usage import Usage
+from onward.engine.prompting import prompt
+from onward.engine.routes.attempt import TASK_TOKENS, Attempt
+from onward.models.calls import CallError
+from onward.models.requests import cold_request, reasoning
+
+PARALLEL_CALLS = 4
+_SPLIT_ATTEMPTS = 4
+_FRAME_TOKENS = 12
+
+
+class Cold:
+    def __init__(self, attempt: Attempt) -> None:
+        plan, settings = attempt.plan, attempt.settings
+        self.name: Route = "safeguard" if settings.mode == "safeguard" else "cold"
+        self._attempt = attempt
+        self._options, self._thinking = reasoning(attempt.target, attempt.limits.kind, settings.thinking_level)
+        self._lines = script(plan.branch, plan.start, plan.cut, whole=self.name == "safeguard")
+        rules = "\n".join(rule.text for rule in plan.previous.rules if not rule.withdrawn)
+        earlier = (("earlier-summary", plan.previous.text), ("earlier-rules", rules))
+        self._earlier: list[Line] = [line for line in earlier if line[1]]
+
+    def expected_usage(self) -> Usage:
+        read = TASK_TOKENS + sum(estimate_tokens(text) + _FRAME_TOKENS for _, text in self._earlier + self._lines)
+        readings = 2 if self.name == "safeguard" else 1
+        return Usage(input_tokens=self._attempt.real(read) * readings, output_tokens=self._attempt.expected_output())
+
+    async def write(self) -> Answer:
+        """Summarise, splitting more finely whenever the provider finds a request too large."""
+        attempt, shrink = self._attempt, 1
+        for _ in range(_SPLIT_ATTEMPTS - 1):
+            window = attempt.window
+            try:
+                return await self._reduce(window // shrink)
+            except CallError as error:
+                if not error.fault.is_about_size:
+                    raise
+                if error.fault.kind != "body_size":
+                    attempt.limits.learn(error.fault, 0, 0)
+                if attempt.window >= window:
+                    read = self.expected_usage().input_tokens
+                    shrink = max(2 * shrink, window // read + 1)
+        return await self._reduce(attempt.window // shrink)
+
+    async def _reduce(self, window: int) -> Answer:
+        attempt = self._attempt
+        size = int(window / attempt.target.model.traits.tokens_per_estimate)
+        cap = min(attempt.plan.summary_tokens, size // 7)
+        room = size * 65 // 100 - estimate_tokens(attempt.guidance.text(0)) - TASK_TOKENS
+        if room < 2 * cap + 100:
+            raise SummaryError(f"its window of {window:,} tokens leaves no room for the conversation")
+        if not attempt.settings.thinking_level:
+            self._thinking = min(self._thinking, window // 10)
+        texts = chunks(self._earlier + self._lines, room) or [""]
+        if len(texts) == 1:
+            return await self._write(texts[0], ["cold", *attempt.continuity], cap)
+        parts = await self._write_all(chunks(self._lines, room) if attempt.plan.extends else texts, "chunk", cap)
+        answers = parts.copy()
+        while len(parts) > 1:
+            parts = await self._write_all(chunks([("part-summary", p.summary) for p in parts], room), "merge", cap)
+            answers += parts
+        return Answer(
+            summary=parts[0].summary,
+            rules=tuple(rule for answer in answers for rule in answer.rules),
+            withdrawn=tuple(rule for answer in answers for rule in answer.withdrawn),
+        )
+
+    async def _write_all(self, texts: list[str], task: str, cap: int) -> list[Answer]:
+        attempt = self._attempt
+        slots = asyncio.Semaphore(1 if attempt.limits.one_slot else PARALLEL_CALLS)
+        errors: list[SummaryError] = []
+        done: dict[int, Answer] = {}
+
+        async def write(index: int) -> None:
+            async with slots:
+                try:
+                    if not errors:
+                        done[index] = await self._write_once(texts[index], task, cap)
+                        verb = "Merged" if task == "merge" else "Summarised"
+                        attempt.progress(f"{verb} {len(done)} of {len(texts)} parts")
+                except SummaryError as error:
+                    errors.append(error)  # Calls under way still finish and are saved.
+
+        await asyncio.gather(*map(write, range(len(texts))))
+        if errors:
+            raise errors[0]
+        return [done[index] for index in range(len(texts))]
+
+    async def _write_once(self, material: str, task: str, cap: int) -> Answer:
+        """Reuse the answer that an interrupted job got for the same part."""
+        attempt = self._attempt
+        identity = [attempt.target.model.ref, self.name, attempt.guidance.text(0), task, material]
+        digest = blake2b(to_bytes(identity), digest_size=16).hexdigest()
+        answer = attempt.conversation.log.chunks.get(digest)
+        if answer is None or estimate_tokens(answer.summary) > cap:
+            answer = await self._write(material, [task], cap)
+            attempt.conversation.append(Chunk(digest=digest, answer=answer))
+        return answer
+
+    async def _write(self, material: str, task: list[str], cap: int) -> Answer:
+        answer = await self._draft(material, task, cap)
+        if self.name != "safeguard":
+            return answer
+        verdict, faults = await self._audit(material, answer, cap)
+        if verdict == "PASS":
+            return answer
+        answer = await self._draft(f"{material}\n{frame('faults', faults[: 3 * cap])}", [*task, "correct"], cap)
+        if verdict == "UNUSABLE" and (await self._audit(material, answer, cap))[0] == "UNUSABLE":
+            raise SummaryError(f"the audit rejected the summary twice: {faults[:200]}")
+        return answer
+
+    async def _draft(self, material: str, task: list[str], cap: int) -> Answer:
+        guidance = self._attempt.guidance
+        try:
+            return read_answer(await self._ask(f"{material}\n\n{guidance.task(task, cap)}", cap), cap)
+        except TooLongError:
+            # Reasoning may have used up the allowance.
+            self._thinking = min(3 * self._thinking, max(self._attempt.window // 10, self._thinking))
+            return read_answer(
+                await self._ask(f"{material}\n\n{guidance.task([*task, 'shorter'], cap // 2)}", cap), cap
+            )
+
+    async def _audit(self, material: str, answer: Answer, cap: int) -> tuple[str, str]:
+        question = prompt("audit", guidance=frame("writer-instructions", self._attempt.guidance.text(cap)))
+        try:
+            text = await self._ask(f"{material}\n{frame('draft', answer.summary)}\n\n{question}", cap // 2)
+        except TooLongError as error:
+            text = error.text  # The verdict comes first, so a list that was cut off still serves.
+        verdict = re.search(r"\b(PASS|REVISE|UNUSABLE)\b", text[:200].upper())
+        return verdict[1] if verdict else "REVISE", text
+
+    async def _ask(self, text: str, cap: int) -> str:
+        attempt = self._attempt
+        while True:
+            tokens, options = attempt.output_cap(cap, self._thinking), self._options
+            try:
+                return await attempt.ask(
+                    cold_request(attempt.target, prompt("system"), text, tokens, options), self.name
+                )
+            except CallError as error:
+                fault = error.fault
+                if fault.kind == "output_cap" and fault.limit and fault.limit < tokens:
+                    attempt.limits.output = fault.limit
+                elif fault.kind == "other" and fault.status == 400 and options and not attempt.settings.thinking_level:
+                    self._options = {}  # Our own guess at how to turn reasoning down was wrong for this server.
+                else:
+                    raise
