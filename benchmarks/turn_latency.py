@@ -22,6 +22,7 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from pydantic_ai import Agent
 from pydantic_ai import messages as pai
+from pydantic_ai.capabilities import CompactionThreshold
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai_harness.compaction import SummarizingCompaction
 
@@ -96,16 +97,16 @@ def time_pydantic_ai(messages):
     """Time the capability's own hook, leaving out the rest of the agent's run."""
     seconds = []
 
-    class Timed(SummarizingCompaction):
-        async def before_model_request(self, context, request):
+    class Timed(CompactionThreshold):
+        async def prepare_model_request(self, context, request):
             for _ in range(TURNS // 10):
                 started = time.perf_counter()
-                result = await super().before_model_request(context, replace(request, messages=list(request.messages)))
+                result = await super().prepare_model_request(context, replace(request, messages=list(request.messages)))
                 seconds.append(time.perf_counter() - started)
             return result
 
     model = FunctionModel(lambda messages, info: pai.ModelResponse([pai.TextPart(text(60))]))
-    agent = Agent(model, capabilities=[Timed(max_tokens=NEVER)])
+    agent = Agent(model, capabilities=[Timed(tokens=NEVER), SummarizingCompaction()])
 
     async def converse(past):
         for _ in range(10):
