@@ -129,3 +129,9 @@ def test_config_validate_names_the_key_and_the_likely_fix(tmp_path, compaction, 
         True,
         True,
     )
+
+
+def test_compacting_a_compacted_file_keeps_the_users_words(tmp_path):
+    onward("compact", EXAMPLE, "--budget", 4_000, "-o", tmp_path / "once.json")
+    result = onward("compact", tmp_path / "once.json", "--budget", 2_400)
+    assert ("integer cents" in result.stdout, "12 of the user's 12" in result.stderr) == (True, True)

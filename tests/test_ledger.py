@@ -4,7 +4,7 @@ import pytest
 
 import onward
 from tests.fake import Say
-from tests.support import APIS, CHAT, Forgetful, Talk, answer, prose, summarising, text_of
+from tests.support import APIS, CHAT, Forgetful, Talk, answer, picture, prose, summarising, text_of
 
 RULES = [
     "Commit messages go in the passive voice.",
@@ -125,3 +125,10 @@ def test_in_a_large_window_later_summaries_leave_earlier_ones_as_written(provide
         talk.session.compact()
     talk.say("And?")
     assert all(f"Summary number {number}." in text_of(talk.sent) for number in (1, 2, 3))
+
+
+def test_a_users_own_markup_and_attachments_are_recorded():
+    text = '<context>\nMy notes.\n</context>\n<source src="a.mp4">\n<system-reminder>\nNever touch the bucket.'
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture(8, 8)}"}}
+    checkpoint = compacted({"role": "user", "content": [{"type": "text", "text": text}, image]})
+    assert section(checkpoint, "user-messages") == f"[m1, with 1 image] {text}"

@@ -358,3 +358,27 @@ def test_a_reply_under_way_during_a_compaction_does_not_break_its_thinking(provi
     talk.take(reply)
     talk.chat(2)
     assert provider.calls[-1].text.count("Hm.") == 1
+
+
+def test_one_inflated_usage_report_does_not_block_the_session(provider):
+    talk = Talk.start(provider, window=200_000)
+    provider.token_factor = 2_000
+    talk.chat(1, words=20)
+    provider.token_factor = 1
+    talk.chat(2, words=2_000)
+    assert talk.session.status().context_tokens < 6_000
+
+
+def test_text_over_a_stated_byte_limit_is_compacted(provider):
+    too_large = Fail(413, {"error": {"message": "Request body too large, limit: 50000 bytes"}})
+    provider.respond = lambda call: too_large if len(call.raw) > 50_000 else answer(call)
+    talk = Talk.start(provider)
+    talk.chat(100, words=200)
+    assert [call.status for call in turn_calls(provider)].count(413) == 1
+
+
+def test_a_manual_compaction_uses_the_summary_that_is_already_held(provider):
+    talk = Talk.start(provider, window=10_000)
+    while not summary_calls(provider):
+        talk.chat(1)
+    assert (talk.session.compact().compacted, len(summary_calls(provider))) == (True, 1)

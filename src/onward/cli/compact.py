@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from onward.cli.options import AgentOption, ConfigOption, Flag
+from onward.cli.options import AgentOption, ConfigOption, Flag, load_for_agent
 from onward.cli.output import dollars, say
-from onward.config import load_config
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
 from onward.engine.offline import Options, compact_transcript
@@ -58,7 +57,7 @@ def compact(
     dry_run
         Report what would happen and what it would cost, with no model call and no body.
     """
-    settings = load_config(config)
+    settings = load_for_agent(config, agent)
     transcript = read_transcript(file)
     if out and out.exists() and out.samefile(file):
         raise InputError(f"{out} is the input file, which is never changed. Choose another output.")
@@ -104,7 +103,7 @@ def _describe(report: Report, budget: int | None) -> list[str]:
         "Tokens": f"{report.tokens_before:,} -> {report.tokens_after:,} (estimated{within})",
         "Kept": f"the last {report.messages_kept:,} of {total:,} messages, and "
         f"{report.user_messages_verbatim:,} of the user's {report.user_messages:,} word for word",
-        "Dropped": f"{report.messages_replaced:,} earlier messages, for a checkpoint. The file still has them all.",
+        "Dropped": f"the first {report.messages_replaced:,}, for a checkpoint. The file still has them all.",
         "Summary": summary,
         "Cost": f"{'about ' * bool(report.dry_run and report.cost_usd)}{dollars(report.cost_usd)}{calls}",
     }

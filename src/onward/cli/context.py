@@ -6,9 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from onward.cli.options import AgentOption, ConfigOption, Flag
+from onward.cli.options import AgentOption, ConfigOption, Flag, load_for_agent
 from onward.cli.output import say
-from onward.config import load_config
 from onward.core.jsontext import to_text
 from onward.engine.offline import measure_transcript
 from onward.engine.reports import LARGEST_PARTS, Share
@@ -28,7 +27,7 @@ def context(file: Path, /, *, json: Flag = False, agent: AgentOption = "main", c
         Print the figures as JSON.
     """
     transcript = read_transcript(file)
-    filled = measure_transcript(transcript, load_config(config), agent)
+    filled = measure_transcript(transcript, load_for_agent(config, agent), agent)
     for note in transcript.notes:
         say(f"Note: {note}")
     if json:

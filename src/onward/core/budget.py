@@ -11,7 +11,7 @@ DEFAULT_LEAD_TOKENS = 4_000
 MAX_SUMMARY_TOKENS = 8_000
 MAX_LEDGER_TOKENS = 24_000
 SHORTEST_REPLY_TOKENS = 256
-_TASK_TOKENS = 350
+TASK_TOKENS = 350
 _PRIOR_WEIGHT_TOKENS = 2_000
 _MAX_TEMPLATE_TOKENS = 600
 
@@ -42,9 +42,9 @@ class Scale(Struct, frozen=True):
         return int((real - self.offset) / self.slope)
 
 
-def is_credible(estimated: int, reported: int) -> bool:
-    """Usage far below the estimate means that the server truncated or misreported."""
-    return reported >= 0.4 * estimated
+def is_credible(estimated: int, reported: int, *, has_media: bool) -> bool:
+    """Far less than the estimate means truncation, and far more that a server tool's own reading is included."""
+    return reported >= 0.4 * estimated and (has_media or reported <= 2.5 * estimated + _PRIOR_WEIGHT_TOKENS)
 
 
 class Allowances(Struct, frozen=True, kw_only=True):
@@ -72,13 +72,13 @@ class Budget(Struct, frozen=True, kw_only=True):
     summary: int
     least_lead: int
 
-    def lead(self, growth_per_turn: int) -> int:
+    def lead(self, growth_per_turn: int, *, one_slot: bool) -> int:
         """Return how far ahead of the trigger to start a summary, so that a slow one is done in time."""
-        lead = max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), self.room // 4))
+        lead = max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), 0 if one_slot else self.room // 4))
         if self.most is None:
             return lead
         # A warm call needs the last request, the task and the answer to fit in the window together.
-        last_chance = self.most - self.summary - _TASK_TOKENS - growth_per_turn
+        last_chance = self.most - self.summary - TASK_TOKENS - growth_per_turn
         return max(lead, min(self.trigger - last_chance, self.room * 4 // 10))
 
 
@@ -99,7 +99,11 @@ def make_budget(
 
     most = None
     if window:
-        most = scale.estimated(window - min(reserve_tokens(window, output, allowances), SHORTEST_REPLY_TOKENS)) - fixed
+        # No call goes out to correct a refusal, so one odd usage report must not cause it.
+        size = window - min(reserve_tokens(window, output, allowances), SHORTEST_REPLY_TOKENS)
+        most = (
+            max(scale.estimated(size), scale.unanchored().estimated(size) if scale.offset > window // 4 else 0) - fixed
+        )
     # Instructions that fill a lowered window must not squeeze the history to nothing.
     least = max(min(aim // 8, aim if most is None else most), 0)
     room = max(history(aim, scale.unanchored()), least)
@@ -113,7 +117,7 @@ def make_budget(
         most=most,
         room=room,
         share=share,
-        tail=min(int((tail or DEFAULT_TAIL_TOKENS) / scale.slope), share * (6 if tail else 4) // 10),
+        tail=min(int((DEFAULT_TAIL_TOKENS if tail is None else tail) / scale.slope), share * (6 if tail else 4) // 10),
         summary=min(MAX_SUMMARY_TOKENS, share * 3 // 10),
         least_lead=min(DEFAULT_LEAD_TOKENS, room // 6) if lead is None else min(int(lead / scale.slope), share),
     )
@@ -129,7 +133,7 @@ def exact_budget(history_tokens: int, tail_tokens: int | None, *, summarised: bo
         room=2 * share,
         share=share,
         tail=min(tail_tokens, share * 6 // 10)
-        if tail_tokens
+        if tail_tokens is not None
         else max(share * 4 // 10, share - MAX_LEDGER_TOKENS * 3 // 2),
         summary=min(MAX_SUMMARY_TOKENS, share * (25 if summarised else 12) // 100),
         least_lead=0,

@@ -4,6 +4,7 @@ from onward.core.budget import MAX_LEDGER_TOKENS, Budget
 from onward.core.entries import Checkpoint, Summary, Trigger
 from onward.core.frames import excerpt, frame, handle, nest
 from onward.core.ledger import write_ledger
+from onward.core.ledger.inherited import inherited
 from onward.core.ledger.lines import take
 from onward.core.log import Branch
 from onward.core.plan import checkpoint_allowance, tail_sizes
@@ -27,13 +28,14 @@ def build_checkpoint(
     tail = tail_sizes(view)[cut]
     allowance = checkpoint_allowance(budget, tail)
     if cut > state.cut:
-        allowance = min(allowance, (view.totals.tokens - tail) * 8 // 10)
+        allowance = min(allowance, (view.totals.tokens + view.slid_tokens(cut) - tail) * 8 // 10)
     allowance -= estimate_tokens(PREFACE) + _FRAMING_TOKENS
 
+    covers = f"{handle(state.floor)}-{handle(cut - 1)}"
     thread = []
-    if summary.text:
+    if text := summary.text or inherited(branch.messages[state.floor], "summary"):
         # A fresh summary was checked against its cap; one inherited from a larger window may have to give way.
-        text = excerpt(summary.text, max(allowance // 2, 0), "the log") if summary is state.summary else summary.text
+        text = excerpt(text, max(allowance // 2, 0), covers) if summary is state.summary else text
         thread.append(frame("summary", text))
     start = max(branch.end_of(summary.through), state.floor)
     if start < cut:
@@ -42,7 +44,6 @@ def build_checkpoint(
     remaining = min(allowance - sum(map(estimate_tokens, thread)), MAX_LEDGER_TOKENS)
     ledger = write_ledger(branch, state.floor, cut, pins=state.pins, rules=summary.rules, max_tokens=remaining)
 
-    covers = f"{handle(state.floor)}-{handle(cut - 1)}"
     through = branch.ids[cut - 1]
     return Checkpoint(
         anchor=_anchor(state, max(seen, through)),

@@ -32,7 +32,7 @@ def newest_exchange(messages: Sequence[Message], start: int) -> int:
     while position > start:
         message = messages[position]
         in_round = message.role == "assistant" and message.has("call")
-        if in_round or (message.role == "user" and not message.has("result")):
+        if in_round or (message.role == "user" and message.parts and not message.has("result")):
             while in_round and position > start and messages[position - 1].role == "assistant":
                 position -= 1
             break

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from onward.core.answer import Answer
+from onward.core.message import Role
 from onward.core.usage import Usage
 
 Route = Literal["warm", "cold", "safeguard", "custom", "model-free"]
@@ -25,6 +26,7 @@ class Node(Entry, frozen=True, kw_only=True):
     """A message's place in the tree. `born` is the length of the log from which its request was built."""
 
     parent: int
+    role: Role
     fingerprint: bytes
     api: str
     born: int = 0

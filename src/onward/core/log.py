@@ -4,15 +4,21 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from onward.core.answer import Answer
-from onward.core.entries import AnyEntry, Call, Chunk, Directive, Draft, Failure, Housekeeping, Node
+from onward.core.entries import AnyEntry, Call, Checkpoint, Chunk, Directive, Draft, Failure, Housekeeping, Node
 from onward.core.message import Message
+
+_RECENT_CALLS = 12
 
 
 class Log:
     def __init__(self) -> None:
         self.length = 0
-        self.head = 0
         self.nodes: dict[int, Node] = {}
+        self.children: dict[int, list[int]] = {}
+        self.with_fingerprint: dict[bytes, list[int]] = {}
+        self.roots: dict[int, int] = {}
+        self.heads: dict[int, int] = {}
+        """The newest message below each first message."""
         self.directives: list[Directive] = []
         self.drafts: list[Draft] = []
         self.calls: list[Call] = []
@@ -20,16 +26,15 @@ class Log:
         self.housekeeping: list[Housekeeping] = []
         self.chunks: dict[str, Answer] = {}
         self.failures: list[Failure] = []
-        """Those since the last good summary."""
-        self._children: dict[tuple[int, bytes], int] = {}
+        """Those since a summary was last committed."""
+        self._child: dict[tuple[int, bytes], int] = {}
 
     def extend(self, entries: Iterable[AnyEntry]) -> None:
         for entry in entries:
             self.length = entry.id
             match entry:
                 case Node():
-                    self.nodes[entry.id] = entry
-                    self._children[entry.parent, entry.fingerprint] = self.head = entry.id
+                    self._add(entry)
                 case Call():
                     if not entry.rejected:
                         self.calls.append(entry)
@@ -44,12 +49,25 @@ class Log:
                 case Draft():
                     self.drafts.append(entry)
                     self.chunks.clear()
-                    self.failures.clear()
                 case _:
+                    if isinstance(entry, Checkpoint) and entry.through == entry.summary.through:
+                        self.failures.clear()
                     self.directives.append(entry)
 
+    def _add(self, node: Node) -> None:
+        self.nodes[node.id] = node
+        self._child[node.parent, node.fingerprint] = node.id
+        self.children.setdefault(node.parent, []).append(node.id)
+        self.with_fingerprint.setdefault(node.fingerprint, []).append(node.id)
+        self.roots[node.id] = root = self.roots.get(node.parent, node.id)
+        self.heads[root] = node.id
+
+    def recent_calls(self, branch: "Branch") -> list[Call]:
+        """Return the latest calls on this branch, oldest first."""
+        return [call for call in self.calls[-_RECENT_CALLS:] if branch.holds(call.head)]
+
     def child(self, parent: int, fingerprint: bytes) -> int | None:
-        return self._children.get((parent, fingerprint))
+        return self._child.get((parent, fingerprint))
 
     def lineage(self, message_id: int) -> list[int]:
         """Return the ids from the root of the tree to this message."""
@@ -61,11 +79,18 @@ class Log:
 
 
 class Branch:
-    """A path from the root of the message tree, with each message as the client last presented it."""
+    """A path from the root of the message tree, with each message as the client last presented it.
+
+    The first `slid` messages are no longer presented. `asides` and `transient` are presented but are not in the tree:
+    the former follow the position that is their key, and the latter end the request.
+    """
 
     def __init__(self, ids: Iterable[int] = (), messages: Iterable[Message] = ()) -> None:
         self.ids = list(ids)
         self.messages = list(messages)
+        self.slid = 0
+        self.asides: dict[int, list[Message]] = {}
+        self.transient: list[Message] = []
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -83,5 +108,5 @@ class Branch:
         end = self.end_of(message_id)
         return self.ids[end - 1] == message_id if end else not message_id
 
-    def upto(self, end: int) -> "Branch":
-        return Branch(self.ids[:end], self.messages[:end])
+    def snapshot(self) -> "Branch":
+        return Branch(self.ids, self.messages)

@@ -95,6 +95,11 @@ class Message(Struct, frozen=True, kw_only=True):
         return [item for part in self.parts for item in part.media]
 
 
+def absent(message: Message) -> Message:
+    """Hold the place of a stored message that the client no longer sends."""
+    return Message.of(message.role, (), {})
+
+
 def text_part(text: str) -> Part:
     return Part(kind="text", text=text)
 

@@ -13,6 +13,7 @@ from onward.core.tokens import estimate_tokens
 from onward.core.view import View
 
 SECTION_TOKENS = 2_500
+_SHORTEST_SECTION_TOKENS = 400
 LEAST_GAIN_TOKENS = 200
 LEAST_SUMMARY_TOKENS = 60
 
@@ -71,20 +72,22 @@ def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, r
     With `rewrite`, the summary is written anew, even if the cut stays where it is.
     """
     state, sizes = view.state, tail_sizes(view)
-    cut = next((cut for cut, kept in sizes.items() if kept <= tail_tokens), max(sizes))
-    freed = sizes[state.cut] - sizes[cut]
+    first = max(cut for cut in sizes if cut <= view.start)
+    cut = next((cut for cut, kept in sizes.items() if cut >= first and kept <= tail_tokens), max(sizes))
+    freed = sizes[state.cut] - sizes[cut] + view.slid_tokens(cut)
     if freed < max(least_gain, 1) and not (rewrite and state.checkpoint):
         return None
     cap = min(budget.summary, checkpoint_allowance(budget, sizes[cut]) // 2)
     start = max(view.branch.end_of(state.summary.through), state.floor)
     previous = estimate_tokens(state.summary.text)
-    extends = bool(previous) and start < cut and not rewrite and previous + min(SECTION_TOKENS, cap // 2) <= cap
+    section = min(SECTION_TOKENS, max(cap // 2, _SHORTEST_SECTION_TOKENS))
+    extends = bool(previous) and start < cut and not rewrite and previous + section <= cap
     if extends or not previous:
         cap = min(cap - previous, SECTION_TOKENS)
     if start == state.cut < cut:
         cap = min(cap, freed * 4 // 10 + (0 if extends else previous))
     return Plan(
-        branch=view.branch.upto(len(view.branch)),
+        branch=view.branch.snapshot(),
         floor=state.floor,
         start=start,
         cut=cut,

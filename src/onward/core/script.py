@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from onward.core.frames import excerpt, frame, handle
-from onward.core.ledger.voice import user_voice
+from onward.core.ledger.voice import user_voice, wrapped_text
 from onward.core.log import Branch
 from onward.core.message import Message
 from onward.core.pruning import short_arguments
@@ -37,12 +37,8 @@ def _speeches(message: Message, name: str, whole: bool) -> Iterator[Line]:
     if message.role == "assistant":
         yield "assistant", message.text
     else:
-        voice = user_voice(message)
-        yield "user", voice
-        wrapped = message.text
-        for line in voice.splitlines() if len(voice) < len(wrapped.strip()) else [wrapped]:
-            wrapped = wrapped.replace(line, "", 1)
-        yield "context", wrapped.strip()
+        yield "user", user_voice(message)
+        yield "context", wrapped_text(message)
     for part in message.all("call"):
         yield "tool-call", f"{part.tool} {part.text if whole else short_arguments(part, ARGUMENT_EXCERPT_TOKENS, name)}"
     for part in message.all("opaque"):

@@ -1,14 +1,35 @@
 """Which of the log's directives are in force on a branch."""
 
-from collections.abc import Iterable
 from math import inf
 
 from onward.core.entries import Checkpoint, Directive, Note, Pin, Prune, Reset, Rewrite, Strip, Summary, Undo, Unpin
 from onward.core.log import Branch
 
 
-def applicable(directives: Iterable[Directive], branch: Branch) -> list[Directive]:
-    return [directive for directive in directives if branch.holds(directive.anchor)]
+def applicable(directives: list[Directive], branch: Branch) -> list[Directive]:
+    """Return the directives that bear on a branch."""
+    found: list[Directive] = []
+    cuts: list[tuple[int, int]] = []
+    for entry in directives:
+        if isinstance(entry, Reset) and not branch.holds(entry.anchor) and not _is_undone(entry, directives):
+            # A pin from before the first message belongs to every branch, also to one begun after the reset.
+            found = [each for each in found if each.anchor or not isinstance(each, Note)]
+        if not branch.holds(entry.anchor):
+            continue
+        if isinstance(entry, Checkpoint | Reset):
+            through = entry.through if isinstance(entry, Checkpoint) else entry.anchor
+            # A cut made on a fork from further back must not move this branch's cut backwards.
+            if cuts and through < cuts[-1][1]:
+                continue
+            cuts.append((entry.id, through))
+        elif isinstance(entry, Undo):
+            cuts = [cut for cut in cuts if cut[0] != entry.target]
+        found.append(entry)
+    return found
+
+
+def _is_undone(reset: Reset, directives: list[Directive]) -> bool:
+    return any(isinstance(entry, Undo) and entry.target == reset.id for entry in directives)
 
 
 class State:

@@ -46,14 +46,12 @@ class Shown(NamedTuple):
     position: int
     message: Message
     tokens: int
-    is_original: bool
 
 
 class Totals(NamedTuple):
     tokens: int = 0
     size_bytes: int = 0
     media: int = 0
-    altered: int = 0
 
 
 class _Mark(NamedTuple):
@@ -76,7 +74,8 @@ class View:
         self.state = state or State(applicable(log.directives, branch), branch)
         self.shown: list[Shown] = []
         self.payloads: list[Json] = []
-        self.totals = Totals(altered=self.state.cut)
+        self.totals = Totals()
+        self.start = max(self.state.cut, branch.slid)
         self._log = log
         self._writer = audience.writer
         self._strips = audience.binds_thinking or self.state.thinking_refused
@@ -86,12 +85,12 @@ class View:
         self._running: frozenset[str] = frozenset()
         self._marks: list[_Mark] = []
         self._open()
-        self._build(self.state.cut)
+        self._build(self.start)
 
     def refresh(self, changed_from: int, audience: Audience) -> "View":
         """Return the view of the same branch object, whose messages from this position on have changed."""
         stale = audience != self.audience or applicable(self._log.directives, self.branch) != self.state.directives
-        if stale or changed_from <= self.state.cut or not self._marks:
+        if stale or changed_from <= self.start or not self._marks:
             return View(self._log, self.branch, audience)
         while self._marks[-1].position >= changed_from:
             self._marks.pop()
@@ -101,19 +100,26 @@ class View:
         return self
 
     def closed_calls(self) -> int:
-        results = (part for shown in self.shown if not shown.is_original for part in shown.message.all("result"))
+        results = (part for shown in self.shown for part in shown.message.all("result"))
         return sum(part.text.endswith(UNKNOWN_OUTCOME) for part in results)
 
+    def slid_tokens(self, cut: int) -> int:
+        """Count what the client has let go before `cut` and no checkpoint covers yet."""
+        return sum(message.text_tokens for message in self.branch.messages[self.state.cut : min(cut, self.start)])
+
     def _open(self) -> None:
-        state, messages = self.state, self.branch.messages
-        first = messages[state.cut] if state.cut < len(messages) else None
-        instructions = [m for m in messages[state.floor : state.cut] if m.role == "system"]
+        state, branch = self.state, self.branch
+        first = max(state.floor, branch.slid)
+        notes = [
+            (position, m) for position, m in enumerate(branch.messages[first : self.start], first) if m.role == "system"
+        ]
+        notes += [(p, m) for p, asides in branch.asides.items() if first <= p + 1 <= self.start for m in asides]
+        kept = [m for _, m in sorted(notes, key=lambda placed: placed[0]) if m.payload and not m.has("result")]
         # A client that repeats an instruction needs it once, in its latest place.
-        carried = list({to_text(m.payload): m for m in reversed(instructions)}.values())[::-1]
-        opening: list[Message] = []
+        opening = list({to_text(m.payload): m for m in reversed(kept)}.values())[::-1]
         if state.checkpoint:
-            opening += self._write("user", [text_part(state.checkpoint.text)]) + carried
-            if first is None or first.role != "assistant":
+            opening[:0] = self._write("user", [text_part(state.checkpoint.text)])
+            if self.start == len(branch) or branch.messages[self.start].role != "assistant":
                 opening += self._write("assistant", [text_part(ACKNOWLEDGEMENT)])
         for message in opening:
             self._show(-1, message)
@@ -133,9 +139,9 @@ class View:
                 placed[:0] = [(start, message) for message in self._write("user", [text_part(OPENING)])]
             for position, message in placed:
                 self._show(position, message)
-            if len(placed) != end - start or any(m is not messages[i] for i, (_, m) in enumerate(placed, start)):
-                self.totals = self.totals._replace(altered=self.totals.altered + 1)
             start = end
+        for message in self.branch.transient:
+            self._show(len(messages) - 1, message)
 
     def _needs_opening(self, first: Message) -> bool:
         return self._writer.starts_with_user and first.role == "assistant" and not first.attached
@@ -146,7 +152,7 @@ class View:
         while said and said[-1][1].parts and all(part.kind == "thinking" for part in said[-1][1].parts):
             said.pop()  # Reasoning is invalid without what it led to.
         calls = [part for _, message in said for part in message.all("call")]
-        answers = self._paired(calls, list(self._edited(middle, end)), middle - 1)
+        answers = self._paired(calls, list(self._answers(start, middle, end)), middle - 1)
         if calls and self._lost_pending_thinking(start, middle, end):
             # Only a turn without calls may lack its thinking, so the calls join their results as text.
             words = "\n".join(filter(None, (message.text for _, message in said))) or WORKING
@@ -154,9 +160,16 @@ class View:
             said = [(start, message) for message in self._write("assistant", [text_part(words)])]
         return said + self._with_notes(answers)
 
+    def _answers(self, start: int, middle: int, end: int) -> Iterator[_Placed]:
+        for position in range(start, end):
+            yield from self._edited(max(position, middle), position + 1)
+            yield from ((position, aside) for aside in self.branch.asides.get(position, ()))
+
     def _edited(self, start: int, end: int) -> Iterator[_Placed]:
         for position in range(start, end):
             message = self.branch.messages[position]
+            if not message.payload:
+                continue
             changes: dict[int, str | None] = {}
             if edits := self.state.edits.get(self.branch.ids[position]):
                 changes = {index: edits[key] for index, key, _ in editable_parts(message) if key in edits}
@@ -233,6 +246,8 @@ class View:
 
     def _annotated(self, message: Message, text: str) -> list[Message]:
         content = message.payload.get("content")
+        if isinstance(content, str) and content.startswith(text):
+            return [message]
         if isinstance(content, str) and not message.has("result"):
             # Some chat templates refuse two user messages in a row.
             return [self._writer.read({**message.payload, "content": f"{text}\n\n{content}"})]
@@ -246,12 +261,10 @@ class View:
             self._running = self._running | {result.call_id} if result.is_running else self._running - {result.call_id}
         media = message.media
         tokens = message.text_tokens + sum(map(self.audience.media_tokens, media))
-        self.shown.append(Shown(position, message, tokens, position >= 0 and message is self.branch.messages[position]))
+        self.shown.append(Shown(position, message, tokens))
         self.payloads.append(message.payload)
         before = self.totals
-        self.totals = Totals(
-            before.tokens + tokens, before.size_bytes + message.size_bytes, before.media + len(media), before.altered
-        )
+        self.totals = Totals(before.tokens + tokens, before.size_bytes + message.size_bytes, before.media + len(media))
 
 
 def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Part]]:

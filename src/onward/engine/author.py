@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 from msgspec import Struct
 
@@ -21,7 +22,7 @@ from onward.engine.prompting import Guidance
 from onward.engine.routes.attempt import Attempt, Progress
 from onward.engine.routes.cold import Cold
 from onward.engine.routes.warm import Warm
-from onward.engine.summariser import Summariser, SummaryRequest
+from onward.engine.summariser import SummariserSource, SummaryRequest
 from onward.engine.turn import Cached
 from onward.models.calls import CallError, timed_out
 from onward.models.catalog import Model, priced
@@ -64,7 +65,7 @@ class Author:
         settings: AgentSettings,
         resolver: Resolver,
         servers: Servers,
-        summariser: Summariser | None,
+        summariser: SummariserSource | None,
         warn: Callable[[str], None],
     ) -> None:
         self.progress: Progress = logger.info
@@ -85,7 +86,7 @@ class Author:
     def preview(self, order: Order) -> tuple[Route, str, float | None]:
         """Return the route, the model and the expected cost, without a call."""
         if self._summariser:
-            return "custom", type(self._summariser).__name__, None
+            return "custom", _name(self._summariser), None
         causes: list[str] = []
         for target in self._targets(order.model, order.client, causes):
             route = _routes(self._attempt(order, target), order)[0]
@@ -145,8 +146,8 @@ class Author:
             spent=[] if spent is None else spent,
         )
 
-    async def _write_custom(self, summariser: Summariser, order: Order) -> Draft:
-        plan, name = order.plan, type(summariser).__name__
+    async def _write_custom(self, summariser: SummariserSource, order: Order) -> Draft:
+        plan, name = order.plan, _name(summariser)
         lines = script(plan.branch, plan.start, plan.cut, whole=self._settings.mode == "safeguard")
         request = SummaryRequest(
             messages=tuple(message.payload for message in plan.branch.messages[plan.start : plan.cut]),
@@ -158,7 +159,7 @@ class Author:
         )
         try:
             async with asyncio.timeout(self._settings.timeout_seconds):
-                text = await in_thread(summariser.summarise, request)
+                text = await in_thread(getattr(summariser, "summarise", cast(Any, summariser)), request)
                 answer = read_answer(await text if inspect.isawaitable(text) else text, request.max_tokens)
         except Exception as error:  # Whatever the user's code raises is a failed summary.
             cause = timed_out(self._settings.timeout_seconds) if isinstance(error, TimeoutError) else error
@@ -211,6 +212,10 @@ def _draft(order: Order, answer: Answer, route: Route, model: str, spent: list[H
     )
     seen = order.cached.turn.head if order.cached and route == "warm" else summary.through
     return Draft(anchor=seen, basis=plan.basis, summary=summary)
+
+
+def _name(summariser: SummariserSource) -> str:
+    return getattr(summariser, "__name__", type(summariser).__name__)
 
 
 def _least_wait(error: SummaryError) -> float:

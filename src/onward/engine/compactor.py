@@ -9,19 +9,21 @@ from msgspec.structs import replace
 from onward.config.schema import CompactionSettings
 from onward.core.budget import Budget
 from onward.core.checkpoint import build_checkpoint
-from onward.core.entries import Checkpoint, Summary, Trigger
+from onward.core.entries import Checkpoint, Draft, Summary, Trigger
 from onward.core.plan import LEAST_GAIN_TOKENS, Plan, has_outgrown, plan_cut, tail_sizes
 from onward.core.state import State
 from onward.core.view import View
 from onward.engine.author import Order
 from onward.engine.conversation import Conversation
-from onward.engine.housekeeper import Housekeeper, is_usable
+from onward.engine.housekeeper import RECENT_DRAFTS, Housekeeper, is_usable
 from onward.engine.meter import Meter, Reading
 from onward.engine.reports import Report, compaction_report
-from onward.engine.turn import Cached
+from onward.engine.turn import Turn
 from onward.models.http import Endpoint
 
 logger = logging.getLogger("onward")
+
+_SLID_BATCH_TOKENS = 4_000
 
 
 class Compactor:
@@ -36,7 +38,6 @@ class Compactor:
         warn: Callable[[str], None],
     ) -> None:
         self.client: Endpoint | None = None
-        self.cached: Cached | None = None
         self._conversation = conversation
         self._settings = settings
         self._meter = meter
@@ -47,7 +48,8 @@ class Compactor:
         """Start a summary in the background if the trigger is near or a degraded checkpoint lacks one."""
         view, budget, keeper = reading.view, reading.budget, self._housekeeper
         is_near = reading.history > budget.trigger - reading.lead
-        if not (self._settings.enabled and (is_near or view.state.degraded)):
+        has_slid = view.slid_tokens(view.start) >= min(budget.room // 5, _SLID_BATCH_TOKENS)
+        if not (self._settings.enabled and (is_near or has_slid or view.state.degraded)):
             return
         if keeper.is_backing_off or keeper.job(view) or keeper.held(view):
             return
@@ -56,26 +58,30 @@ class Compactor:
             # What arrives before the trigger joins the tail.
             tail = budget.tail - max(budget.trigger - reading.history, 0)
             plan = plan_cut(view, budget, tail_tokens=tail, least_gain=max(budget.room // 5, LEAST_GAIN_TOKENS))
-        if plan is None and view.state.degraded:
-            plan = plan_cut(view, budget, tail_tokens=reading.history, least_gain=0, rewrite=True)
+        if plan is None and (has_slid or view.state.degraded):
+            plan = plan_cut(view, budget, tail_tokens=reading.history, least_gain=1, rewrite=bool(view.state.degraded))
         if plan:
             keeper.start(self._order(reading, plan))
 
     def apply_held(self, reading: Reading) -> Reading:
         """Commit a finished summary if it is now needed."""
         view = reading.view
-        is_due = self._settings.enabled and (reading.history > reading.budget.trigger or view.state.degraded)
-        if not is_due or (draft := self._housekeeper.held(view)) is None:
+        is_due = reading.history > reading.budget.trigger or view.state.degraded
+        may_be_due = self._settings.enabled and (is_due or view.start > view.state.cut)
+        if not may_be_due or (draft := self._housekeeper.held(view)) is None:
             return reading
         cut = view.branch.end_of(draft.summary.through)
+        if not is_due and cut > view.start and view.slid_tokens(cut) < _SLID_BATCH_TOKENS:
+            return reading
         heals = bool(view.state.degraded) and cut == view.state.cut
         entry, after = self._propose(reading, cut, draft.summary, draft.anchor, "heal" if heals else _trigger(reading))
-        if after.totals.tokens < reading.history or (heals and after.totals.tokens <= reading.budget.must):
+        restores = heals or view.slid_tokens(cut)
+        if after.totals.tokens < reading.history or (restores and after.totals.tokens <= reading.budget.must):
             return self._commit(entry, reading)
         self._housekeeper.fail("The summary would not have made the request smaller.")
         return reading
 
-    def needed_job(self, reading: Reading) -> asyncio.Task[None] | None:
+    def needed_job(self, reading: Reading) -> asyncio.Task[Draft] | None:
         """Return the job that this request must wait for, if it cannot fit without one."""
         keeper = self._housekeeper
         if (plan := self._forced_plan(reading)) is None:
@@ -105,23 +111,25 @@ class Compactor:
         if (plan := self._manual_plan(before, rewrite=rewrite, exact=budget is not None)) is None:
             return _unchanged(before, "there is too little before the newest exchange")
         order = self._order(before, plan, focus)
-        summary, seen = plan.previous, 0
+        summary, seen, cut = plan.previous, 0, plan.cut
         if not (model_free or dry_run):
-            if job := self._housekeeper.job(before.view):
-                job.cancel()  # Its summary would lapse with this cut.
-            draft = await self._housekeeper.summarise(order)
+            thread, model = self._conversation.thread, before.model
+            draft = await self._housekeeper.summarise_now(order, before.view)
+            self._conversation.follow(thread)
+            self._meter.model = model
             before, summary, seen = self._meter.read(budget), draft.summary, draft.anchor
+            cut = before.view.branch.end_of(summary.through)
             if not is_usable(draft, before.view):
                 return _unchanged(before, "the conversation was cut or moved to another branch meanwhile")
-        entry, after = self._propose(before, plan.cut, summary, seen, "manual")
-        if after.totals.tokens >= before.history and not rewrite:
+        entry, after = self._propose(before, cut, summary, seen, "manual")
+        if after.totals.tokens >= before.history + before.view.slid_tokens(cut) and not rewrite:
             return _unchanged(before, "a checkpoint would be no smaller than what it replaces")
         report = compaction_report(before, entry, after)
         if not dry_run:
             self._commit(entry, before)
         elif not model_free:
-            route, model, cost = self._housekeeper.author.preview(order)
-            report = replace(report, route=route, model=model, cost_usd=cost)
+            route, author, cost = self._housekeeper.author.preview(order)
+            report = replace(report, route=route, model=author, cost_usd=cost)
         return replace(report, dry_run=dry_run)
 
     def _manual_plan(self, reading: Reading, *, rewrite: bool, exact: bool) -> Plan | None:
@@ -143,14 +151,21 @@ class Compactor:
         return plan_cut(view, budget, tail_tokens=budget.tail, least_gain=least_gain, rewrite=rewrite)
 
     def _order(self, reading: Reading, plan: Plan, focus: str = "") -> Order:
-        cached = self.cached
-        if cached:
-            turn = cached.turn
+        def serves(turn: Turn) -> bool:
             is_live = reading.limits.keeps_cache or self._conversation.clock() - turn.at < turn.cache_seconds
             saw_all = plan.branch.holds(turn.head) and plan.branch.end_of(turn.head) >= plan.cut
-            if not (is_live and saw_all and turn.basis == plan.basis and not reading.view.state.lacks_summary):
-                cached = None
+            return is_live and saw_all and turn.basis == plan.basis
+
+        view, cached = reading.view, None
+        if not (view.state.lacks_summary or view.start > view.state.cut or self._warm_summaries_lapse(view)):
+            cached = next((each for each in reversed(self._conversation.thread.cached) if serves(each.turn)), None)
         return Order(plan=plan, model=reading.model, client=self.client, cached=cached, focus=focus)
+
+    def _warm_summaries_lapse(self, view: View) -> bool:
+        """Whether the client rewrites its newest message after each turn, which voids a summary that saw it."""
+        drafts, holds = self._conversation.log.drafts[-RECENT_DRAFTS:], view.branch.holds
+        lapsed = [draft for draft in drafts if holds(draft.summary.through) and not holds(draft.anchor)]
+        return len(lapsed) > 1 or any(draft.basis == view.state.basis for draft in lapsed)
 
     def _propose(
         self, reading: Reading, cut: int, summary: Summary, seen: int, trigger: Trigger, degraded: str = ""

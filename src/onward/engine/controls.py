@@ -13,7 +13,7 @@ _UNDOABLE = {Checkpoint: "compaction", Prune: "pruning", Reset: "reset"}
 
 
 def pin(engine: Engine, text: str) -> None:
-    reading, text = _current(engine), text.strip()
+    reading, text = _current(engine), text.strip() if isinstance(text, str) else ""
     pins = [each.text for each in reading.view.state.pins]
     if not text:
         raise InputError("A pin needs some text.")

@@ -1,163 +1,171 @@
-"""One session's log and the branch that its client is on, kept in step with the store."""
+"""Following a client from request to request: which branch of the log it is on, and what is new."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache, partial
+from itertools import islice
+from typing import Any
 
-from msgspec.structs import replace
-
-from onward.core.entries import AnyEntry, Node
-from onward.core.errors import InputError
+from onward.core.entries import Call, Checkpoint
 from onward.core.jsontext import Json
-from onward.core.log import Branch, Log
+from onward.core.log import Branch
+from onward.core.matching.align import Aligner, Match
+from onward.core.matching.runs import Run, after_opening, durable_length, split_runs
 from onward.core.message import Message
-from onward.core.view import Audience, View
-from onward.engine.echo import Echo
 from onward.engine.envelope import Envelope
-from onward.engine.snapshots import differences, plain, snapshot
-from onward.store.sqlite import Row, Store
+from onward.engine.journal import Journal
+from onward.engine.thread import Presented, Thread
+from onward.store import Store
 from onward.wire.base import Wire
 from onward.wire.detect import WIRES
 
-E = TypeVar("E", bound=AnyEntry)
+_THREADS = 4
+_ABANDONED_SECONDS = 600
 
 
-class Conversation:
+class Conversation(Journal):
+    """The main line is the one that a session shows and compacts when no request says which is meant."""
+
     def __init__(self, key: str, store: Store, clock: Callable[[], float]) -> None:
-        self.key = key
-        self.clock = clock
-        self.log = Log()
-        self.branch = Branch()
-        self._store = store
-        self._id, self._stored_envelope = store.open_session(key)
-        self._presented: list[Any] = []
-        self._view: View | None = None
-        self._changed_from = 0
-        self.echo: Echo | None = None
-        self._asked = (0, 0)
-        self.envelope = Envelope(WIRES["openai-completions"], {})
-        self.is_new = self._stored_envelope is None
-        self.catch_up()
-        if self._stored_envelope:
-            self.envelope = Envelope(WIRES[self._stored_envelope["api"]], self._stored_envelope["body"])
-            self._restore()
+        super().__init__(key, store, clock)
+        self._threads: dict[int, Thread] = {}
+        self._current: Thread | None = None
+        self._stored_main = store.main_line(self.id)
+        stored = self._stored_main or {"api": "openai-completions", "body": {}, "root": 0}
+        self.main_envelope, self._main_root = Envelope(WIRES[stored["api"]], stored["body"]), stored["root"]
+        self._main_length = len(self.log.lineage(self.log.heads.get(self._main_root, 0)))
+        self._main_at = self.log.calls[-1].at if self.log.calls else clock()
 
-    def catch_up(self) -> None:
-        """Read what other processes have appended."""
-        self.log.extend(self._store.entries(self._id, self.log.length))
+    @property
+    def thread(self) -> Thread:
+        return self._current or self.follow_main()
 
-    def append(self, entry: E) -> E:
-        while not self._write([(stamped := self._stamp(entry, 1), None)]):
-            pass
-        return stamped
+    @property
+    def branch(self) -> Branch:
+        return self.thread.branch
 
-    def original(self, message_id: int) -> Json:
-        return self._store.payloads(self._id, [message_id])[0]
+    @property
+    def envelope(self) -> Envelope:
+        return self._current.envelope if self._current else self.main_envelope
 
-    def view(self, audience: Audience) -> View:
-        view = self._view
-        view = view.refresh(self._changed_from, audience) if view else View(self.log, self.branch, audience)
-        self._view, self._changed_from = view, len(self.branch)
-        return view
+    @property
+    def is_new(self) -> bool:
+        return self._stored_main is None
+
+    @property
+    def is_on_main(self) -> bool:
+        return self.envelope is self.main_envelope
+
+    def follow_main(self) -> Thread:
+        self._current = self._threads.get(self._main_root)
+        if self._current is None:
+            self._current = self._threads[self._main_root] = Thread(self.main_envelope)
+            self._restart(self._current, self.log.heads.get(self._main_root, 0), has_slid=False)
+        return self._current
+
+    def follow(self, thread: Thread) -> None:
+        self._current = thread
+
+    def overlap(self, wire: Wire, envelope: Json, history: list[Any]) -> int:
+        """Count the leading turns of a history that this session knows, changing nothing."""
+        presented = Presented(wire)
+        presented.update(history)
+        return len(self._locate(presented, Envelope(wire, envelope))[2])
 
     def present(self, wire: Wire, envelope: Json, history: list[Any]) -> None:
         """Move to the branch that a request holds, logging its new messages."""
         self.catch_up()
-        if wire is not self.envelope.wire:
-            self._truncate(0)
-        if self.is_new or wire is not self.envelope.wire or envelope != self.envelope.given:
-            self._adopt(Envelope(wire, envelope))
-        shared = min(len(history), len(self.branch))
-        for index in differences(history, self._presented):
-            message, copy = self._read(wire, history, index)
-            if message.fingerprint != self.branch.messages[index].fingerprint:
-                shared = index
-                break
-            self.branch.messages[index], self._presented[index] = message, copy
-            self._changed_from = min(self._changed_from, index)
-        new = [self._read(wire, history, index) for index in range(shared, len(history))]
-        self._truncate(shared)
-        # A reply that was never recorded answers the last request if it follows that request directly.
-        born = self._asked[1] if self._asked[0] == self.branch.head else 0
-        self._extend(self._place(wire, self.branch.head, [message for message, _ in new], born), new)
-
-    def sending(self, view: View) -> None:
-        """Note the view that is about to be sent."""
-        self._asked = (self.branch.head, self.log.length)
-        self.remember(view)
-
-    def remember(self, view: View) -> None:
-        if view.totals.altered:
-            self.echo = Echo(view, self._presented)
-
-    def add_reply(self, wire: Wire, head: int, messages: list[Message], born: int, call: AnyEntry) -> None:
-        ids = self._place(wire, head, messages, born, call)
-        if self.branch.head == head and wire is self.envelope.wire:
-            self._extend(ids, [(message, message.payload) for message in messages])
-
-    def _restore(self) -> None:
-        wire = self.envelope.wire
-        ids = self.log.lineage(self.log.head)
-        messages = []
-        for message_id, payload in zip(ids, self._store.payloads(self._id, ids), strict=True):
-            stored = WIRES[self.log.nodes[message_id].api].read(payload)  # type: ignore[index]
-            if self.log.nodes[message_id].api != wire.api:
-                written = wire.write(stored.role, stored.parts)
-                stored = replace(wire.read(written[0]) if written else stored, fingerprint=stored.fingerprint)
-            messages.append((stored, stored.payload))
-        self._extend(ids, messages)
-
-    def _adopt(self, envelope: Envelope) -> None:
-        if (stored := envelope.stored()) != self._stored_envelope:
-            self._store.save_envelope(self._id, stored)
-        self.envelope, self._stored_envelope, self.is_new = envelope, stored, False
-
-    @staticmethod
-    def _read(wire: Wire, history: list[Any], index: int) -> tuple[Message, Any]:
-        """Return a message, and a copy of what was given to compare with the next request."""
+        thread = next((each for each in self._threads.values() if each.presented.begins(wire, history)), None)
+        presented = thread.presented if thread else Presented(wire)
+        known = (thread or self).envelope
+        adopted = known if known.wire is wire and known.given == envelope else Envelope(wire, envelope)
+        changed = presented.update(history)
+        durable = durable_length(presented.messages)
+        if thread and (resume := thread.last_reply_before(min(changed, durable))):
+            runs = split_runs(presented.messages, resume[0], durable, wire)
+            thread.truncate(resume[1])
+            matches = self._aligner(wire, runs).walk(thread.branch.head)
+        else:
+            parent, runs, matches, has_slid = self._locate(presented, adopted)
+            root = self.log.roots.get(parent or (matches[0].ids[0] if matches else 0))
+            thread = thread or self._threads.get(root or -1) or Thread(adopted)
+            self._restart(thread, parent, has_slid=has_slid, wire=wire)
+        thread.presented, thread.envelope = presented, adopted
         try:
-            payload = plain(history[index])
-            return wire.read(payload), payload if payload == history[index] else snapshot(history[index])
-        except InputError as error:
-            raise InputError(f"Message {index + 1} of the history: {error}") from None
+            self._follow(thread, runs, matches)
+        except BaseException:
+            thread.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
+            raise
+        thread.end_with(presented.messages[durable:])
+        self._enter(thread)
 
-    def _place(self, wire: Wire, parent: int, messages: list[Message], born: int, *first: AnyEntry) -> list[int]:
-        """Find these messages in the tree, appending those that are not there."""
-        while True:
-            rows: list[Row] = [(self._stamp(entry, offset), None) for offset, entry in enumerate(first, 1)]
-            ids = [parent]
-            now, answers = self.clock(), True
-            for message in messages:
-                answers = answers and message.role == "assistant"
-                if not (found := self.log.child(ids[-1], message.fingerprint)):
-                    found = self.log.length + len(rows) + 1
-                    node = Node(
-                        id=found,
-                        at=now,
-                        parent=ids[-1],
-                        fingerprint=message.fingerprint,
-                        api=wire.api,
-                        born=born * answers,
-                    )
-                    rows.append((node, message.payload))
-                ids.append(found)
-            if not rows or self._write(rows):
-                return ids[1:]
+    def add_reply(self, thread: Thread, wire: Wire, messages: list[Message], born: int, call: Call) -> None:
+        ids = self.place(wire, call.head, messages, born, call)
+        if thread.branch.head == call.head and wire is thread.envelope.wire:
+            thread.end_with([])
+            thread.extend(Match(ids, messages))
+        self.follow(thread)
 
-    def _stamp(self, entry: E, offset: int) -> E:
-        return replace(entry, id=self.log.length + offset, at=entry.at or self.clock())
+    def _aligner(self, wire: Wire, runs: list[Run]) -> Aligner:
+        return Aligner(self.log, cache(partial(self.message, wire=wire)), runs)
 
-    def _write(self, rows: list[Row]) -> bool:
-        if not self._store.append(self._id, rows):
-            self.catch_up()
-            return False
-        self.log.extend(entry for entry, _ in rows)
-        return True
+    def _locate(self, presented: Presented, envelope: Envelope) -> tuple[int, list[Run], list[Match], bool]:
+        """Return the node after which a history begins, its runs, their matches, and whether its head slid off."""
+        messages, wire = presented.messages, presented.wire
+        durable = durable_length(messages)
+        if echoed := self._echoed_cuts(messages[0]) if messages else []:
+            runs = split_runs(messages, after_opening(messages), durable, wire)
+            walks = ((through, self._aligner(wire, runs).walk(through)) for through in echoed)
+            through, matches = max(walks, key=lambda walk: len(walk[1]))
+            return through, runs, matches, False
+        runs = split_runs(messages, 0, durable, wire)
+        aligner = self._aligner(wire, runs)
+        matches = aligner.walk(0)
+        # A side call that quotes the latest messages must not inherit what came before them.
+        if any(run.is_reply for run in runs[len(matches) :]) and envelope.resembles(self.main_envelope):
+            start, later = aligner.slide()
+            if len(later) > len(matches):
+                return start, runs, later, True
+        return 0, runs, matches, False
 
-    def _truncate(self, length: int) -> None:
-        del self.branch.ids[length:], self.branch.messages[length:], self._presented[length:]
-        self._changed_from = min(self._changed_from, length)
+    def _echoed_cuts(self, first: Message) -> list[int]:
+        """Recognise a view that comes back as history, from a loop that keeps what `prepare` returned."""
+        if not first.text.startswith("<onward-checkpoint"):
+            return []
+        newest_first = reversed(self.log.directives)
+        return [entry.through for entry in newest_first if isinstance(entry, Checkpoint) and entry.text == first.text]
 
-    def _extend(self, ids: list[int], messages: list[tuple[Message, Any]]) -> None:
-        self.branch.ids += ids
-        self.branch.messages += [message for message, _ in messages]
-        self._presented += [copy for _, copy in messages]
+    def _restart(self, thread: Thread, parent: int, *, has_slid: bool, wire: Wire | None = None) -> None:
+        """Begin the thread's branch with the stored messages that lead to `parent`."""
+        ids, old, wire = self.log.lineage(parent), thread.branch, wire or thread.envelope.wire
+        shared = [
+            m for m, a, b in zip(old.messages, old.ids, ids, strict=False) if a == b and wire is thread.envelope.wire
+        ]
+        messages = shared + [self.message(node, wire) for node in ids[len(shared) :]]
+        thread.restart(ids, messages, len(ids) if has_slid else 0)
+
+    def _follow(self, thread: Thread, runs: list[Run], matches: list[Match]) -> None:
+        for run, match in zip(runs, matches, strict=False):
+            thread.extend(match, run.start if run.is_reply else None)
+        for batch in (runs[len(matches) : len(matches) + 1], runs[len(matches) + 1 :]):
+            # A reply that was never recorded answers the last request if it follows that request directly.
+            head = thread.branch.head
+            born = thread.asked[1] if thread.asked[0] == head else 0
+            ids = iter(self.place(thread.envelope.wire, head, [m for run in batch for m in run.messages], born))
+            for run in batch:
+                match = Match(list(islice(ids, len(run.messages))), run.messages)
+                thread.extend(match, run.start if run.is_reply else None)
+
+    def _enter(self, thread: Thread) -> None:
+        root, now = thread.branch.ids[0] if thread.branch else 0, self.clock()
+        others = [(key, each) for key, each in self._threads.items() if key != root and each is not thread]
+        self._threads = dict([(root, thread), *others[: _THREADS - 1]])
+        self._current, envelope = thread, thread.envelope
+        is_deeper = len(thread.branch) > self._main_length + 2 or not self._main_length
+        if not (is_deeper or now - self._main_at > _ABANDONED_SECONDS or envelope.resembles(self.main_envelope)):
+            return
+        if (envelope is not self.main_envelope or root != self._main_root) and (
+            stored := envelope.stored() | {"root": root}
+        ) != self._stored_main:
+            self.store.save_main_line(self.id, stored)
+            self._stored_main = stored
+        self.main_envelope, self._main_root, self._main_length, self._main_at = envelope, root, len(thread.branch), now

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onward.config import Config
 from onward.core.budget import is_credible
 from onward.core.entries import Strip
-from onward.core.errors import ConfigError
+from onward.core.errors import ConfigError, InputError
 from onward.core.jsontext import Json
 from onward.core.pruning import PruningPolicy
 from onward.core.usage import Usage
@@ -21,7 +21,7 @@ from onward.engine.conversation import Conversation
 from onward.engine.housekeeper import Housekeeper
 from onward.engine.meter import Meter, Reading
 from onward.engine.pruner import Pruner
-from onward.engine.summariser import Summariser
+from onward.engine.summariser import SummariserSource
 from onward.engine.turn import Cached, Request, Turn
 from onward.models.http import Endpoint
 from onward.models.resolver import Resolver
@@ -47,7 +47,7 @@ class Engine:
         config: Config,
         store: Store,
         *,
-        summariser: Summariser | None = None,
+        summariser: SummariserSource | None = None,
         pruning: PruningPolicy | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -62,8 +62,6 @@ class Engine:
         self.compactor = Compactor(conversation, settings.compaction, self.meter, self.housekeeper, self.warn)
         self.pruner = Pruner(conversation, settings.context_pruning, self.meter, pruning)
         self._unrecorded = False
-        if conversation.log.directives and conversation.branch:
-            conversation.remember(self.meter.read().view)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -72,9 +70,6 @@ class Engine:
 
     def request(self, body: Json, wire: Wire, client: Endpoint | None = None) -> Request:
         envelope, history = wire.split(body)
-        echo = self.conversation.echo
-        if echo and wire is self.conversation.envelope.wire and (unfolded := echo.unfold(history)) is not history:
-            body, history = wire.join(envelope, unfolded), unfolded
         model = self.resolver.describe(str(envelope.get("model") or ""), client)
         return Request(body=body, wire=wire, model=model, envelope=envelope, history=history, client=client)
 
@@ -98,6 +93,8 @@ class Engine:
                 break
             await asyncio.wait([job])  # Unlike a plain await, this leaves the job running if the client gives up.
         reading = self.compactor.last_resort(reading)
+        if request.history and not reading.view.payloads:
+            raise InputError("A reset has hidden all of this history. Add a new message, or undo the reset.")
         if reading.overflows:
             raise reading.too_large(remedy="" if automatic else "Automatic compaction is off: compact, or turn it on.")
         if reading.spare_bytes < 0 and reading.limits.body_bytes_known:
@@ -105,24 +102,27 @@ class Engine:
         if self._unrecorded and not reading.limits.one_slot:
             self.compactor.look_ahead(reading)
         self._unrecorded = True
-        self.conversation.sending(reading.view)
-        return Turn.of(request, reading, born=self.conversation.log.length, at=self.conversation.clock())
+        thread, born = self.conversation.thread, self.conversation.log.length
+        thread.asked = (thread.branch.head, born)
+        return Turn.of(request, thread, reading, born=born, at=self.conversation.clock())
 
     def record(self, turn: Turn, wire: Wire, reply: Reply) -> None:
         """Log a reply and its usage, and start whatever summary will soon be needed."""
         usage, self._unrecorded = reply.usage, False
-        credible = usage is not None and is_credible(turn.estimated, usage.input_tokens)
-        if usage and not credible and usage.input_tokens and turn.estimated > 1_000 and not turn.media:
+        credible = usage is not None and is_credible(turn.estimated, usage.input_tokens, has_media=turn.media > 0)
+        if usage and not credible and 0 < usage.input_tokens < turn.estimated - 1_000 and not turn.media:
             self.warn(
                 f"{turn.model.ref} reported far less input than was sent, so its server may be truncating. "
                 "Set its contextWindow under models.providers."
             )
         messages = [wire.read(payload) for payload in reply.payloads]
-        self.conversation.add_reply(wire, turn.head, messages, turn.born, turn.call(usage, credible=credible))
+        self.conversation.add_reply(turn.thread, wire, messages, turn.born, turn.call(usage, credible=credible))
         shows_cache = usage is not None and usage.cache_read_tokens + usage.cache_write_tokens > 0
         thought = any(message.has("thinking") for message in messages)
-        self.compactor.cached = Cached(turn, usage, thought) if usage and shows_cache else None
-        if self.conversation.branch.holds(turn.head):
+        if usage and shows_cache:
+            turn.thread.cached.append(Cached(turn, usage, thought))
+        if turn.thread.branch.holds(turn.head):
+            self.meter.model, self.compactor.client = turn.model, turn.request.client
             self.compactor.look_ahead(self.meter.read())
 
     async def recover(self, turn: Turn, fault: Fault) -> Turn | None:

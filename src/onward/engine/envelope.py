@@ -1,6 +1,7 @@
 """Everything in a request but its history, measured once for as long as it stays the same."""
 
 from contextlib import suppress
+from functools import cached_property
 
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes, to_text
@@ -31,6 +32,14 @@ class Envelope:
         self.tool_tokens = [(tool.name, estimate_tokens(to_text(tool.payload))) for tool in wire.tools(self.body)]
         self.tokens = self.instruction_tokens + sum(tokens for _, tokens in self.tool_tokens)
         self.size_bytes = len(to_bytes(self.body))
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {word for text in self.wire.instructions(self.body) for word in text.split()}
+
+    def resembles(self, other: "Envelope") -> bool:
+        """Whether the instructions are much the same, as they are from turn to turn and are not in a side call."""
+        return self is other or 5 * len(self._words & other._words) >= 2 * len(self._words | other._words)
 
     def stored(self) -> Json:
         """Return what is worth keeping. Options and server tools are not, and they can hold credentials."""

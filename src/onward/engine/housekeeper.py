@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from onward.core.cuts import legal_cuts
 from onward.core.entries import Draft, Failure
-from onward.core.errors import OnwardError
+from onward.core.errors import OnwardError, SummaryError
 from onward.core.plan import Plan
 from onward.core.view import View
 from onward.engine.author import Author, NoSummaryError, Order
@@ -16,7 +16,7 @@ logger = logging.getLogger("onward")
 
 FIRST_BACK_OFF_SECONDS = 15
 LONGEST_BACK_OFF_SECONDS = 3_600
-_RECENT_DRAFTS = 8
+RECENT_DRAFTS = 8
 
 
 class Housekeeper:
@@ -24,14 +24,17 @@ class Housekeeper:
         self.author = author
         self._conversation = conversation
         self._warn = warn
-        self._jobs: dict[asyncio.Task[None], Plan] = {}
+        self._jobs: dict[asyncio.Task[Draft], Plan] = {}
+        self._awaited: set[asyncio.Task[Draft]] = set()
 
     @property
     def is_backing_off(self) -> bool:
         failures = self._conversation.log.failures
-        return bool(failures) and self._conversation.clock() < failures[-1].retry_at
+        drafts = self._conversation.log.drafts
+        is_latest = bool(failures) and not (drafts and drafts[-1].id > failures[-1].id)
+        return is_latest and self._conversation.clock() < failures[-1].retry_at
 
-    def job(self, view: View) -> asyncio.Task[None] | None:
+    def job(self, view: View) -> asyncio.Task[Draft] | None:
         """Return the running job whose summary this view could use."""
         for task, plan in self._jobs.items():
             if plan.basis == view.state.basis and view.branch.holds(plan.branch.ids[plan.cut - 1]) and not task.done():
@@ -42,22 +45,27 @@ class Housekeeper:
         """Return the newest finished summary that this view could use."""
         log = self._conversation.log
         since = max(view.state.basis, log.failures[-1].id if log.failures else 0)
-        recent = reversed(log.drafts[-_RECENT_DRAFTS:])
+        recent = reversed(log.drafts[-RECENT_DRAFTS:])
         return next((draft for draft in recent if draft.id > since and is_usable(draft, view)), None)
 
-    def start(self, order: Order) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._run(order))
+    def start(self, order: Order) -> asyncio.Task[Draft]:
+        task = asyncio.create_task(self._summarise(order))
         self._jobs[task] = order.plan
-        task.add_done_callback(self._jobs.pop)
+        task.add_done_callback(self._finish)
         return task
 
-    async def summarise(self, order: Order) -> Draft:
-        """Log a summary as a draft, or log the failure and raise it."""
-        try:
-            return self._conversation.append(await self.author.write(order))
-        except NoSummaryError as error:
-            self.fail(error.cause, error.wait_seconds)
-            raise
+    async def summarise_now(self, order: Order, view: View) -> Draft:
+        """Return a summary for a manual cut, paying for none if one that cuts as deep is ready or under way."""
+        plan, job, held = order.plan, self.job(view), self.held(view)
+        if not order.focus and held and plan.branch.end_of(held.summary.through) >= plan.cut:
+            return held
+        if job is None or order.focus or self._jobs[job].cut < plan.cut:
+            job = self.start(order)
+        self._awaited.add(job)
+        await asyncio.wait([job])
+        if job.cancelled():
+            raise SummaryError("The session was closed before its summary was written.")
+        return job.result()
 
     def fail(self, cause: str, at_least_seconds: float = 0) -> None:
         doubled = FIRST_BACK_OFF_SECONDS * 2 ** min(len(self._conversation.log.failures), 10)
@@ -65,21 +73,32 @@ class Housekeeper:
         self._conversation.append(Failure(cause=cause, retry_at=self._conversation.clock() + seconds))
 
     async def wait(self) -> None:
-        while running := [task for task in self._jobs if not task.done()]:
-            await asyncio.wait(running)
+        while self._jobs:
+            await asyncio.wait(self._jobs)
 
     def cancel(self) -> None:
         for task in self._jobs:
             task.cancel()
 
-    async def _run(self, order: Order) -> None:
+    async def _summarise(self, order: Order) -> Draft:
         try:
-            await self.summarise(order)
-        except OnwardError as error:
-            self._warn(str(error))
+            return self._conversation.append(await self.author.write(order))
+        except NoSummaryError as error:
+            self.fail(error.cause, error.wait_seconds)
+            raise
         except Exception as error:
-            logger.exception("A summary job failed unexpectedly")
             self.fail(f"Onward failed: {error!r}.")
+            raise
+
+    def _finish(self, task: asyncio.Task[Draft]) -> None:
+        del self._jobs[task]
+        error = None if task.cancelled() else task.exception()
+        if task in self._awaited:
+            self._awaited.remove(task)  # Whoever asked for it is told.
+        elif isinstance(error, OnwardError):
+            self._warn(str(error))
+        elif error:
+            logger.error("A summary job failed unexpectedly", exc_info=error)
 
 
 def is_usable(draft: Draft, view: View) -> bool:

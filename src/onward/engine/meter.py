@@ -16,7 +16,6 @@ from onward.engine.envelope import Envelope
 from onward.models.catalog import Model
 from onward.models.server import Limits, Servers
 
-_GROWTH_TURNS = 8
 _MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
 
 
@@ -129,14 +128,20 @@ class Meter:
         audience = Audience(
             writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens
         )
-        view = self._conversation.view(audience)
+        view = self._conversation.thread.view(self._conversation.log, audience)
         scale = self._scale(model, view)
         window = limits.largest_request(model)
-        # Ollama drops messages instead of reporting an overflow, so an estimate that runs low must not matter.
-        margin = window * 9 // 10 if window and limits.kind == "ollama" else None
+        ceilings = [limits.ceiling]
+        if window and limits.kind == "ollama":
+            ceilings.append(window * 9 // 10)  # It drops messages silently, so a low estimate must not matter.
+        size_bytes = view.totals.size_bytes + envelope.size_bytes
+        if not view.totals.media and 2 * size_bytes > limits.body_bytes:
+            ceilings.append(
+                scale.real(view.totals.tokens + envelope.tokens) * limits.body_bytes // size_bytes * 9 // 10
+            )
         budget = make_budget(
             window=window,
-            ceiling=min(filter(None, (limits.ceiling, margin)), default=None),
+            ceiling=min(filter(None, ceilings), default=None),
             fixed=envelope.tokens,
             output=envelope.output_cap,
             allowances=self._allowances,
@@ -154,7 +159,7 @@ class Meter:
             scale=scale,
             budget=exact or budget,
             window=window,
-            lead=budget.lead(self._growth()),
+            lead=budget.lead(self._growth(view), one_slot=limits.one_slot),
             spared=spared,
         )
 
@@ -166,7 +171,7 @@ class Meter:
         scale = scale.anchored(call.estimated_tokens, call.usage.input_tokens)
         return scale if call.revision == view.state.revision and view.branch.holds(call.head) else scale.unanchored()
 
-    def _growth(self) -> int:
-        sizes = [call.estimated_tokens for call in self._conversation.log.calls[-_GROWTH_TURNS:]]
+    def _growth(self, view: View) -> int:
+        sizes = [call.estimated_tokens for call in self._conversation.log.recent_calls(view.branch)]
         steps = [after - before for before, after in pairwise(sizes) if after > before > 0]
         return sum(steps) // max(len(steps), 1)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 # Models overshoot a word limit, and most languages take more tokens a word than English.
 _WORDS_PER_TOKEN = 0.4
-_TOKENS_PER_POINT = 45
+_TOKENS_PER_POINT = 35
 
 
 def prompt(name: str, **values: object) -> str:

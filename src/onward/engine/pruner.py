@@ -59,7 +59,7 @@ class Pruner:
         return self._log(excerpt_tail(reading.view, newest, min(budget.room // 3, budget.must // 3)), reading)
 
     def _cache_expired(self, reading: Reading) -> bool:
-        calls, lifetime = self._conversation.log.calls, self._settings.ttl_seconds
+        calls, lifetime = self._conversation.log.recent_calls(reading.view.branch), self._settings.ttl_seconds
         if not calls or (lifetime is None and reading.limits.keeps_cache):
             return False
         return self._conversation.clock() - calls[-1].at > (calls[-1].cache_seconds if lifetime is None else lifetime)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from onward.core.entries import Checkpoint, Route
 from onward.core.frames import handle
-from onward.core.ledger.voice import user_voice
+from onward.core.ledger.words import user_messages
 from onward.core.log import Log
 from onward.core.message import text_tokens
 from onward.core.view import View
@@ -77,11 +77,11 @@ class Breakdown(Struct, frozen=True, kw_only=True):
 
 def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> Report:
     branch, state, summary = after.branch, after.state, checkpoint.summary
-    said = [(i, text) for i in range(state.floor, len(branch)) if (text := user_voice(branch.messages[i]))]
+    said = user_messages(branch, state.floor, len(branch))
     verbatim, offset = 0, 0
     for position, text in said:
-        found = offset if position >= state.cut else checkpoint.text.find(f"[{handle(position)}] {text}\n", offset)
-        verbatim, offset = verbatim + (found >= 0), max(found, offset)
+        found = offset if position >= state.cut else checkpoint.text.find(f"] {text}\n", offset)
+        verbatim, offset = verbatim + (found >= 0), max(found + (position < state.cut), offset)
     is_fresh = summary is not before.view.state.summary
     return Report(
         compacted=True,
@@ -105,6 +105,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
     route: Route | None = None
     if checkpoint:
         route = "model-free" if state.lacks_summary else state.summary.route
+    drafted = log.drafts[-1].id if log.drafts else 0
     usages = [call.usage for call in log.calls if call.usage]
     read = sum(usage.input_tokens for usage in usages)
     return Status(
@@ -119,7 +120,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
         summary_model=state.summary.model,
         summary_route=route,
         degraded=state.degraded,
-        failure=log.failures[-1].cause if log.failures else "",
+        failure=log.failures[-1].cause if log.failures and log.failures[-1].id > drafted else "",
         warnings=tuple(warnings),
         pins=tuple(pin.text for pin in state.pins),
         cache_hit_rate=sum(usage.cache_read_tokens for usage in usages) / read if read else None,
@@ -137,7 +138,7 @@ def breakdown(reading: Reading) -> Breakdown:
     tools: list[tuple[str, int]] = []
     parts: list[tuple[str, int]] = []
     names: dict[str, str] = {}
-    for position, message, _, _ in view.shown:
+    for position, message, _ in view.shown:
         name = handle(position) if position >= 0 else ""
         prose = "instructions" if message.role == "system" else f"{message.role} text" if name else "checkpoint"
         overhead = message.text_tokens - sum(map(text_tokens, message.parts))

@@ -13,7 +13,7 @@ from onward.engine import bridge, controls, reports
 from onward.engine.engine import Engine
 from onward.engine.reports import Breakdown, Report, Status
 from onward.engine.snapshots import plain
-from onward.engine.summariser import Summariser
+from onward.engine.summariser import SummariserSource
 from onward.engine.turn import Turn
 from onward.store import Store
 from onward.wire.base import Api
@@ -37,7 +37,7 @@ class AsyncSession:
         agent: str | None = None,
         config: ConfigSource = None,
         store: StoreSource = None,
-        summariser: Summariser | None = None,
+        summariser: SummariserSource | None = None,
         pruning: PruningPolicy | None = None,
         api: Api | None = None,
         clock: Callable[[], float] = time.time,
@@ -45,6 +45,10 @@ class AsyncSession:
         self.key, agent = _full_key(key, agent)
         if api is not None and api not in WIRES:
             raise InputError(f'Unknown api "{api}". Use one of: {", ".join(WIRES)}.')
+        if summariser and not (callable(summariser) or hasattr(summariser, "summarise")):
+            raise InputError("summariser must be a function or have a summarise method. To name a model, use config.")
+        if pruning and not (hasattr(pruning, "is_due") and hasattr(pruning, "select")):
+            raise InputError("pruning must have is_due and select methods. To choose a mode, use config.")
         settings = load_config(config)
         self._owns_store = not isinstance(store, Store)
         self._store = store if isinstance(store, Store) else Store(store)
@@ -170,7 +174,7 @@ class Session:
         agent: str | None = None,
         config: ConfigSource = None,
         store: StoreSource = None,
-        summariser: Summariser | None = None,
+        summariser: SummariserSource | None = None,
         pruning: PruningPolicy | None = None,
         api: Api | None = None,
         clock: Callable[[], float] = time.time,

@@ -1,6 +1,6 @@
 """Private copies of what a caller passes in, and a quick way to find what it has changed since."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onward.core.errors import InputError
@@ -33,10 +33,11 @@ def snapshot(value: Any) -> Any:
     return [snapshot(item) for item in value] if isinstance(value, list) else value
 
 
-def differences(first: Sequence[Any], second: Sequence[Any]) -> Iterator[int]:
-    """Yield the indexes at which two lists differ, up to the end of the shorter."""
+def first_difference(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """Return the index at which two lists begin to differ, or the length of the shorter."""
     common = min(len(first), len(second))
     for start in range(0, common, _BLOCK):
         end = min(start + _BLOCK, common)
         if first[start:end] != second[start:end]:
-            yield from (index for index in range(start, end) if first[index] != second[index])
+            return next(index for index in range(start, end) if first[index] != second[index])
+    return common

@@ -1,6 +1,6 @@
 """The interface for a summariser of one's own."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -22,3 +22,6 @@ class SummaryRequest(Struct, frozen=True, kw_only=True):
 class Summariser(Protocol):
     def summarise(self, request: SummaryRequest) -> str | Awaitable[str]:
         """Return one summary that replaces the previous one and the messages, or raise. It may be `async`."""
+
+
+SummariserSource = Summariser | Callable[[SummaryRequest], str | Awaitable[str]]

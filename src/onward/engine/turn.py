@@ -9,6 +9,7 @@ from onward.core.jsontext import Json
 from onward.core.usage import Usage
 from onward.engine.envelope import Envelope
 from onward.engine.meter import Reading
+from onward.engine.thread import Thread
 from onward.models.catalog import Model
 from onward.models.http import Endpoint
 from onward.wire.base import Wire
@@ -26,11 +27,12 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class Turn(Struct, frozen=True, kw_only=True):
-    """`body` is what to send: the request's own object if nothing had to change."""
+    """`body` is what to send: the request's own object if nothing had to change. `payloads` are its durable history."""
 
     request: Request
     body: Json
     envelope: Envelope
+    thread: Thread
     payloads: list[Json]
     model: Model
     head: int
@@ -47,16 +49,18 @@ class Turn(Struct, frozen=True, kw_only=True):
     attempt: int = 1
 
     @classmethod
-    def of(cls, request: Request, reading: Reading, *, born: int, at: float) -> "Turn":
+    def of(cls, request: Request, thread: Thread, reading: Reading, *, born: int, at: float) -> "Turn":
         view, wire = reading.view, request.wire
-        body = wire.join(request.envelope, view.payloads) if view.totals.altered else request.body
+        is_unchanged = view.payloads == thread.presented.payloads
+        body = request.body if is_unchanged else wire.join(request.envelope, view.payloads)
         if cap := reading.output_cap():
             body = wire.with_output_cap(body, cap)
         return cls(
             request=request,
             body=body,
             envelope=reading.envelope,
-            payloads=view.payloads.copy(),
+            thread=thread,
+            payloads=view.payloads[: len(view.payloads) - len(view.branch.transient)],
             model=reading.model,
             head=view.branch.head,
             born=born,

@@ -10,7 +10,7 @@ from onward.config import ConfigSource
 from onward.core.errors import InputError
 from onward.core.pruning import PruningPolicy
 from onward.engine.session import AsyncSession, Session, StoreSource
-from onward.engine.summariser import Summariser
+from onward.engine.summariser import SummariserSource
 from onward.integrations.transport import AsyncTransport, SyncTransport
 
 Client = TypeVar("Client")
@@ -25,7 +25,7 @@ def wrap(
     agent: str | None = None,
     config: ConfigSource = None,
     store: StoreSource = None,
-    summariser: Summariser | None = None,
+    summariser: SummariserSource | None = None,
     pruning: PruningPolicy | None = None,
 ) -> Client:
     """Return a copy of the client whose conversation never runs out of context. The original is not changed.

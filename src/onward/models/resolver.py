@@ -9,7 +9,7 @@ from msgspec import Struct
 from onward.config import AgentSettings, Config, ProviderSettings
 from onward.core.errors import ConfigError
 from onward.models.catalog import Model, listed_models
-from onward.models.http import Endpoint, origin
+from onward.models.http import Endpoint
 from onward.models.traits import traits_of
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES
@@ -34,7 +34,7 @@ class Resolver:
     def describe(self, model_id: str, client: Endpoint | None = None) -> Model:
         """Identify the model that a request names. If the request has a client, only its provider counts."""
         for name, provider in self._providers.items():
-            is_there = client is None or not provider.base_url or origin(provider.base_url) == origin(client.url)
+            is_there = client is None or not provider.base_url or client.is_under(provider.base_url)
             if is_there and any(listed.id == model_id for listed in provider.models):
                 return self._model(name, model_id)
         return Model(provider=traits_of(model_id).vendor or "", id=model_id)
@@ -77,7 +77,7 @@ class Resolver:
             )
         provider = self._settings(model.provider)
         if conversation and not provider.api_key:
-            same_place = provider.base_url and origin(provider.base_url) == origin(conversation.endpoint.url)
+            same_place = provider.base_url and conversation.endpoint.is_under(provider.base_url)
             if same_place or (not provider.base_url and conversation.model.provider == model.provider):
                 return Target(model=model, endpoint=conversation.endpoint)
 

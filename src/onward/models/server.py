@@ -15,6 +15,7 @@ from onward.wire.errors import Fault
 
 ServerKind = Literal["", "llama.cpp", "vllm", "lmstudio", "ollama"]
 
+_PROBES = 3
 _PROBE_SECONDS = 3
 _LOAD_SECONDS = 300
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -65,13 +66,13 @@ class Servers:
 
     def __init__(self) -> None:
         self._limits: dict[str, Limits] = {}
-        self._asked: set[str] = set()
+        self._asked: dict[str, int] = {}
 
     def limits(self, model: Model) -> Limits:
         return self._limits.get(model.ref) or self._limits.setdefault(model.ref, Limits())
 
     def knows(self, model: Model) -> bool:
-        return model.ref in self._asked
+        return self._asked.get(model.ref, 0) >= _PROBES
 
     async def discover(self, model: Model, endpoint: Endpoint | None) -> None:
         if self.knows(model):
@@ -80,8 +81,8 @@ class Servers:
         if endpoint and (not model.is_listed or urlsplit(endpoint.url).hostname in _LOOPBACK):
             await _probe(Target(model=model, endpoint=endpoint), limits)
         # These two know their window only once the model is loaded.
-        if limits.window or limits.kind not in ("ollama", "lmstudio"):
-            self._asked.add(model.ref)
+        is_settled = limits.window or limits.kind not in ("ollama", "lmstudio")
+        self._asked[model.ref] = _PROBES if is_settled else self._asked.get(model.ref, 0) + 1
 
 
 async def _probe(target: Target, limits: Limits) -> None:

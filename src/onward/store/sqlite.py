@@ -17,6 +17,7 @@ from onward.core.jsontext import Json, to_bytes
 from onward.store.schema import migrate
 
 MEMORY = ":memory:"
+DELETED = "This session has been deleted. Open it again to start a new one."
 _BUSY_SECONDS = 10
 
 Row = tuple[AnyEntry, Json | None]
@@ -37,21 +38,30 @@ class Store:
             with suppress(sqlite3.OperationalError):
                 self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.execute("PRAGMA foreign_keys = ON")
 
     def close(self) -> None:
         with self._guard():
             self._db.close()
 
-    def open_session(self, key: str) -> tuple[int, Json | None]:
-        """Return a session's id and its latest envelope, creating it if it is new."""
+    def open_session(self, key: str, now: float) -> int:
+        """Return a session's id, creating it if it is new."""
         with self._guard():
-            self._db.execute("INSERT INTO sessions (key) VALUES (?) ON CONFLICT DO NOTHING", (key,))
-            session, envelope = self._db.execute("SELECT id, envelope FROM sessions WHERE key = ?", (key,)).fetchone()
-            return session, envelope and json.loads(envelope)
+            find = "SELECT id FROM sessions WHERE key = ?"
+            while not (row := self._db.execute(find, (key,)).fetchone()):
+                self._db.execute(
+                    "INSERT INTO sessions (key, created_at) VALUES (?, ?) ON CONFLICT DO NOTHING", (key, now)
+                )
+            return int(row[0])
 
-    def save_envelope(self, session: int, envelope: Json) -> None:
+    def main_line(self, session: int) -> Json | None:
         with self._guard():
-            self._db.execute("UPDATE sessions SET envelope = ? WHERE id = ?", (to_bytes(envelope), session))
+            (stored,) = self._db.execute("SELECT main_line FROM sessions WHERE id = ?", (session,)).fetchone()
+            return json.loads(stored) if stored else None
+
+    def save_main_line(self, session: int, main_line: Json) -> None:
+        with self._guard():
+            self._db.execute("UPDATE sessions SET main_line = ? WHERE id = ?", (to_bytes(main_line), session))
 
     def entries(self, session: int, after: int) -> list[AnyEntry]:
         with self._guard():
@@ -59,10 +69,15 @@ class Store:
             rows = self._db.execute(query, (session, after)).fetchall()
             return msgspec.convert([json.loads(entry) for (entry,) in rows], list[AnyEntry]) if rows else []
 
-    def payloads(self, session: int, ids: Sequence[int]) -> list[Json]:
+    def payload(self, session: int, node: int) -> Json:
         with self._guard():
-            query = "SELECT payload FROM entries WHERE session = ? AND id = ?"
-            return [json.loads(self._db.execute(query, (session, each)).fetchone()[0]) for each in ids]
+            row = self._db.execute(
+                "SELECT payload FROM entries WHERE session = ? AND id = ?", (session, node)
+            ).fetchone()
+        if row is None:
+            raise StoreError(DELETED)
+        payload: Json = json.loads(row[0])
+        return payload
 
     def append(self, session: int, rows: Sequence[Row]) -> bool:
         """Write all the rows or none. Return False if another writer has taken their ids."""
@@ -77,7 +92,9 @@ class Store:
                     self._db.executemany(
                         "INSERT INTO entries (session, id, entry, payload) VALUES (?, ?, ?, ?)", values
                     )
-            except sqlite3.IntegrityError:
+            except sqlite3.IntegrityError as error:
+                if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
+                    raise StoreError(DELETED) from None
                 return False
         return True
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from onward.core.entries import Pin, Rule
 from onward.core.frames import frame, handle
 from onward.core.ledger.facts import files, identifiers, open_jobs
+from onward.core.ledger.inherited import inherited, inherited_lines
 from onward.core.ledger.lines import cost, take
 from onward.core.ledger.words import user_words
 from onward.core.log import Branch
@@ -27,8 +28,11 @@ def write_ledger(
         if text := separator.join(lines):
             sections.append(frame(name, text, about=about))
 
-    add("pins", "pinned by the user", (f"- {pin.text}" for pin in pins))
-    add("rules", "the user's standing rules, verbatim", _rule_lines(rules, left() * 3 // 10))
+    add(
+        "pins", "pinned by the user", filter(None, [inherited(messages[0], "pins"), *(f"- {pin.text}" for pin in pins)])
+    )
+    rules = [*(Rule(position=start, text=text) for text in inherited_lines(messages[0], "rules")), *rules]
+    add("rules", "standing rules from the user, verbatim", _rule_lines(rules, left() * 3 // 10))
     add("jobs", "started, with no end seen", take(open_jobs(branch, start, end), left() // 6))
 
     changed, read = files(messages)

@@ -22,7 +22,7 @@ _IDENTIFIER = re.compile(
     r"|[~.]{0,2}/[\w.@-]+/[\w./@-]+|[\w.@-]+/[\w./@-]*\.[A-Za-z]\w{0,5}"  # path
     r"|[\w.-]*[A-Za-z.][\w-]*:\d{4,5}|\d{1,3}(?:\.\d{1,3}){3}|v?\d+\.\d+\.\d+[\w.-]*"  # host, address, version
     r"|[A-Z]{2,10}-\d+|#\d{3,}|[A-Z][A-Z0-9]+(?:_[A-Z0-9]+)+"  # ticket, environment variable
-    r"|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])(?!\d{4}-\d\d-|\d+[a-z]{1,5}$)[\w-]{6,64}"  # hash, UUID, code
+    r"|(?=[\w-]*\d)(?=[\w-]*[A-Za-z])(?!m\d+-m\d+$|\d{4}-\d\d-|\d+[a-z]{1,5}$)[\w-]{6,64}"  # hash, UUID, code
 )
 _LONGEST_IDENTIFIER = 200
 _PER_RESULT = 12

@@ -9,7 +9,7 @@ from onward.core.entries import Rule
 from onward.core.ledger.voice import sentences, user_voice
 from onward.core.log import Branch
 
-_LONGEST_RULE_CHARACTERS = 600
+LONGEST_RULE_CHARACTERS = 600
 _SHORTEST_QUOTE_CHARACTERS = 4
 
 
@@ -50,7 +50,7 @@ def _sentences_holding(voice: str, quote: str) -> list[str]:
     for sentence, key in keyed:
         quoted = min(offset + len(key), begin + len(quote)) - max(offset, begin)
         # A word or a number lifted from a sentence does not make the sentence a rule.
-        if begin >= 0 and 2 * quoted >= len(key) > 0 and len(sentence) <= _LONGEST_RULE_CHARACTERS:
+        if begin >= 0 and 2 * quoted >= len(key) > 0 and len(sentence) <= LONGEST_RULE_CHARACTERS:
             found.append(sentence)
         offset += len(key)
     return found

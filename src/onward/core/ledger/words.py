@@ -1,18 +1,21 @@
 """Choosing which of the user's words a ledger keeps."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
 from onward.core.frames import excerpt, handle
+from onward.core.ledger.inherited import inherited_lines
 from onward.core.ledger.lines import cost, level
+from onward.core.ledger.rules import LONGEST_RULE_CHARACTERS
 from onward.core.ledger.voice import sentences, user_voice
 from onward.core.log import Branch
+from onward.core.message import Message
 
 OPENING_MESSAGES = 4
 _SHORTEST_EXCERPT_TOKENS = 150
 _GAP_TOKENS = 14
-_LONGEST_RULE_CHARACTERS = 400
 
 # A help when no summariser names the rules. The earliest messages are kept in any language without it.
 _RULE_CUE = re.compile(
@@ -23,10 +26,20 @@ _RULE_CUE = re.compile(
 )
 
 
+def user_messages(branch: Branch, start: int, end: int) -> list[tuple[int, str]]:
+    """Return what the user wrote or attached, with the position of each message."""
+    spoken = [(start, text) for text in inherited_lines(branch.messages[start], "user-messages")] if start < end else []
+    for position, message in enumerate(branch.messages[start:end], start):
+        if (text := user_voice(message)) or (message.role == "user" and message.has("media")):
+            spoken.append((position, text))
+    return spoken
+
+
 def user_words(branch: Branch, start: int, end: int, max_tokens: int) -> list[str]:
     """Return one line for each user message kept, in order, and one for each run that is left out."""
-    said = [(handle(i), text) for i in range(start, end) if (text := user_voice(branch.messages[i]))]
-    lines = [f"[{name}] {text}" for name, text in said]
+    spoken = user_messages(branch, start, end)
+    said = [(handle(position), text) for position, text in spoken]
+    lines = [f"[{handle(position)}{_attached(branch.messages[position])}] {text}" for position, text in spoken]
     costs = [cost(line) for line in lines]
 
     def shortened(index: int, cap: int) -> str:
@@ -66,8 +79,13 @@ def user_words(branch: Branch, start: int, end: int, max_tokens: int) -> list[st
     return result if kept else []
 
 
+def _attached(message: Message) -> str:
+    counts = Counter(item.kind for part in message.all("media") for item in part.media)
+    return "".join(f", with {count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
+
+
 def _cued(name: str, text: str) -> str:
     if not _RULE_CUE.search(text):
         return ""
-    rules = [each for each in sentences(text) if len(each) <= _LONGEST_RULE_CHARACTERS and _RULE_CUE.search(each)]
+    rules = [each for each in sentences(text) if len(each) <= LONGEST_RULE_CHARACTERS and _RULE_CUE.search(each)]
     return f"[{name}, in part] {' '.join(rules[:3])}" if rules else ""

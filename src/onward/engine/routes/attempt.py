@@ -19,7 +19,6 @@ from onward.models.server import Limits
 from onward.wire.base import Reply
 
 ASSUMED_WINDOW_TOKENS = 128_000
-TASK_TOKENS = 350
 _RULE_TOKENS = 150
 
 Progress = Callable[[str], None]

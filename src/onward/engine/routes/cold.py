@@ -5,6 +5,7 @@ import re
 from hashlib import blake2b
 
 from onward.core.answer import Answer, TooLongError, read_answer
+from onward.core.budget import TASK_TOKENS
 from onward.core.entries import Chunk, Route
 from onward.core.errors import SummaryError
 from onward.core.frames import frame
@@ -13,7 +14,7 @@ from onward.core.script import Line, chunks, script
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Usage
 from onward.engine.prompting import prompt
-from onward.engine.routes.attempt import TASK_TOKENS, Attempt
+from onward.engine.routes.attempt import Attempt
 from onward.models.calls import CallError
 from onward.models.requests import cold_request, reasoning
 

@@ -1,16 +1,17 @@
 """The warm route: a recent request of the conversation with the task appended, billed as a cache read."""
 
 from onward.core.answer import Answer, TooLongError, read_answer
+from onward.core.budget import TASK_TOKENS
 from onward.core.entries import Route
 from onward.core.jsontext import Json
 from onward.core.message import text_part
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Usage
-from onward.engine.routes.attempt import TASK_TOKENS, Attempt
+from onward.core.view import ACKNOWLEDGEMENT
+from onward.engine.routes.attempt import Attempt
 from onward.engine.turn import Cached
 from onward.models.requests import reasoning
 
-ON_HOLD = "(My reply is on hold.)"
 _THINKING_TOKENS = 8_000
 _REMEMBERED_CALLS = 3
 
@@ -64,7 +65,7 @@ class Warm:
         attempt, turn = self._attempt, self._cached.turn
         wire, task = turn.request.wire, attempt.guidance.task(["warm", *attempt.continuity, *extra], asked_tokens)
         # A turn of its own keeps the task apart from the user's last message.
-        added = wire.write("assistant", [text_part(ON_HOLD)]) + wire.write("user", [text_part(task)])
+        added = wire.write("assistant", [text_part(ACKNOWLEDGEMENT)]) + wire.write("user", [text_part(task)])
         text = await attempt.ask(wire.join(self._envelope, turn.payloads + added), "warm")
         return read_answer(text, attempt.plan.summary_tokens)
 

@@ -1,12 +1,14 @@
 CREATE TABLE sessions (
-    id INTEGER PRIMARY KEY,
+    -- Never reused, so that a process still holding a deleted session cannot write into another.
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     key TEXT NOT NULL UNIQUE,
-    -- The latest model, instructions and tools, so that a session can be measured between requests.
-    envelope BLOB
+    created_at REAL NOT NULL,
+    -- The first message, model, instructions and tools of the main line, for use between requests.
+    main_line BLOB
 );
 
 CREATE TABLE entries (
-    session INTEGER NOT NULL REFERENCES sessions (id),
+    session INTEGER NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
     id INTEGER NOT NULL,
     entry BLOB NOT NULL,
     -- A message as it was received. Null for other entries.

@@ -1,0 +1,50 @@
+"""Chat commands, and Onward's own words to the user, as they appear in a history."""
+
+import re
+from typing import NamedTuple
+
+from onward.core.ledger.voice import voice_of
+from onward.core.matching.likeness import STAMP
+from onward.core.message import Message
+from onward.core.view import Writer
+
+ANSWER_PREFIX = "Onward · "
+NOTICE = "(Onward compacted this conversation from {before:,} to {after:,} tokens.)\n\n"
+NOTICE_PATTERN = re.compile(r"\A\s*\(Onward compacted this conversation from [\d,]+ to [\d,]+ tokens\.\)\s*")
+
+_COMMAND = re.compile(
+    r"/(?:(status|usage|new|reset|undo)|(compact|pin|unpin)(?::?\s+(.*))?|(context)(?::?\s+(\w+))?)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+class Command(NamedTuple):
+    name: str
+    argument: str
+
+
+def parse_command(text: str) -> Command | None:
+    """Any other text, also one that starts with a slash, is for the model."""
+    if not (match := _COMMAND.fullmatch(text.strip())):
+        return None
+    return Command((match[1] or match[2] or match[4]).lower(), (match[3] or match[5] or "").strip())
+
+
+def command_in(message: Message) -> Command | None:
+    """Return the command that is the last thing the user wrote in this message."""
+    index = _last_voiced(message)
+    return None if index is None else parse_command(STAMP.sub("", voice_of(message.parts[index].text), 1))
+
+
+def without_command(message: Message, writer: Writer) -> list[Message]:
+    """Return whatever else a client merged into the message that holds a command."""
+    last = _last_voiced(message)
+    rest = [part for index, part in enumerate(message.parts) if index != last]
+    if not any(part.kind in ("result", "media") or (part.kind == "text" and voice_of(part.text)) for part in rest):
+        return []
+    return [writer.read(payload) for payload in writer.write("user", rest)]
+
+
+def _last_voiced(message: Message) -> int | None:
+    parts = reversed(list(enumerate(message.parts))) if message.role == "user" else ()
+    return next((index for index, part in parts if part.kind == "text" and voice_of(part.text)), None)

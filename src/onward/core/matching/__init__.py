@@ -1,0 +1,1 @@
+"""Finding, in the message tree, the history that a client presents."""

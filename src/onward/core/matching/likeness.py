@@ -1,0 +1,66 @@
+"""When a presented message is a stored one, though the client has reworked it."""
+
+import json
+import re
+from contextlib import suppress
+
+from onward.core.ledger.voice import user_voice
+from onward.core.message import Message, Part
+
+STAMP = re.compile(r"^\[(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] ?", re.MULTILINE)
+_STUB_CHARACTERS = 200
+
+
+def words(message: Message) -> str:
+    """Return what was said, without the white space, time stamps and context that clients add and remove."""
+    return "".join((STAMP.sub("", user_voice(message)) if message.role == "user" else message.text).split())
+
+
+def is_alike(presented: Message, stored: Message) -> bool:
+    if presented.fingerprint == stored.fingerprint:
+        return True
+    if presented.role != stored.role or presented.role == "system":
+        return False
+    said, known = words(presented), words(stored)
+    sources = [[item.source for part in each.all("media") for item in part.media] for each in (presented, stored)]
+    if sources[1] and not sources[0]:
+        # A client puts a short note in place of an image that a model cannot see.
+        same_words = known in said and len(said) < len(known) + _STUB_CHARACTERS
+    else:
+        same_words = said == known and sources[0] == sources[1]
+    same_blocks = presented.role == "user" or said or presented.has("call") or not stored.has("opaque")
+    return bool(same_words and same_blocks and same_tools(presented.parts, stored.parts))
+
+
+def same_tools(presented: tuple[Part, ...], stored: tuple[Part, ...]) -> bool:
+    given, known = ([part for part in parts if part.kind in ("call", "result")] for parts in (presented, stored))
+    return len(given) == len(known) and all(map(_same_tool, given, known))
+
+
+def _same_tool(presented: Part, stored: Part) -> bool:
+    if presented.kind != stored.kind:
+        return False
+    same_id = _bare(presented.call_id) == _bare(stored.call_id)
+    if presented.kind == "call":
+        is_excerpt = same_id and "characters omitted, see m" in presented.text
+        return presented.tool == stored.tool and (is_excerpt or _arguments(presented) == _arguments(stored))
+    # Clients trim and clear old results, so a result is known by its call.
+    is_stub = len(presented.text) < _STUB_CHARACTERS and presented.text.startswith(("[", "<"))
+    return presented.text == stored.text or (same_id and (is_stub or len(presented.text) < len(stored.text)))
+
+
+def is_dispensable(message: Message) -> bool:
+    """Whether a client may add or drop this without changing what was said."""
+    if message.role == "assistant":
+        return all(part.kind == "thinking" for part in message.parts)
+    return message.role == "system" or not (words(message) or message.has("media"))
+
+
+def _bare(call_id: str) -> str:
+    return re.sub(r"[\W_]", "", call_id)
+
+
+def _arguments(call: Part) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(call.text or "{}")
+    return call.text

@@ -1,0 +1,79 @@
+"""One session's log, kept in step with the store, which other processes may write to as well."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from onward.core.entries import AnyEntry, Node
+from onward.core.jsontext import Json
+from onward.core.log import Log
+from onward.core.message import Message, absent
+from onward.store.sqlite import Row, Store
+from onward.wire.base import Wire
+from onward.wire.detect import WIRES
+
+E = TypeVar("E", bound=AnyEntry)
+
+
+class Journal:
+    def __init__(self, key: str, store: Store, clock: Callable[[], float]) -> None:
+        self.key = key
+        self.store = store
+        self.clock = clock
+        self.log = Log()
+        self.id = store.open_session(key, clock())
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        self.log.extend(self.store.entries(self.id, self.log.length))
+
+    def append(self, entry: E) -> E:
+        while not self._write([(stamped := self._stamp(entry, 1), None)]):
+            pass
+        return stamped
+
+    def original(self, node: int) -> Json:
+        return self.store.payload(self.id, node)
+
+    def message(self, node: int, wire: Wire) -> Message:
+        """Read a stored message in the format that the conversation has now."""
+        own = next(each for each in WIRES.values() if each.api == self.log.nodes[node].api)
+        stored = own.read(self.original(node))
+        if own is wire:
+            return stored
+        written = wire.write(stored.role, stored.parts)
+        return replace(wire.read(written[0]), fingerprint=stored.fingerprint) if written else absent(stored)
+
+    def place(self, wire: Wire, parent: int, messages: list[Message], born: int, *first: AnyEntry) -> list[int]:
+        """Find these messages below `parent`, appending those that are not there. `born` is for a leading reply."""
+        while True:
+            rows: list[Row] = [(self._stamp(entry, offset), None) for offset, entry in enumerate(first, 1)]
+            ids, answers = [parent], True
+            for message in messages:
+                answers = answers and message.role == "assistant"
+                if not (found := self.log.child(ids[-1], message.fingerprint)):
+                    found = self.log.length + len(rows) + 1
+                    node = Node(
+                        id=found,
+                        at=self.clock(),
+                        parent=ids[-1],
+                        role=message.role,
+                        fingerprint=message.fingerprint,
+                        api=wire.api,
+                        born=born * answers,
+                    )
+                    rows.append((node, message.payload))
+                ids.append(found)
+            if not rows or self._write(rows):
+                return ids[1:]
+
+    def _stamp(self, entry: E, offset: int) -> E:
+        return replace(entry, id=self.log.length + offset, at=entry.at or self.clock())
+
+    def _write(self, rows: list[Row]) -> bool:
+        if not self.store.append(self.id, rows):
+            self.catch_up()
+            return False
+        self.log.extend(entry for entry, _ in rows)
+        return True
