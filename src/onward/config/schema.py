@@ -122,6 +122,7 @@ class CompactionSettings(_Settings):
     reserve_tokens: Count | None = None
     keep_recent_tokens: Count | None = None
     timeout_seconds: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 180.0
+    notify_user: StrictBool = False
     memory_flush: MemoryFlushSettings = Field(default_factory=MemoryFlushSettings)
 
 
@@ -159,11 +160,22 @@ class AgentsSettings(_Settings):
     list: tuple[AgentOverrides, ...] = ()
 
 
+class AuthSettings(_Settings):
+    token: Annotated[HeaderText, Field(min_length=16)] | None = Field(default=None, repr=False)
+
+
+class GatewaySettings(_Settings):
+    port: Annotated[int, Field(strict=True, ge=0, le=65_535)] = 18_790
+    bind: Name = "loopback"
+    auth: AuthSettings = Field(default_factory=AuthSettings)
+
+
 class Config(_Settings):
     """All settings. `load_config` makes one, and also checks the rules that span several settings."""
 
     models: ModelsSettings = Field(default_factory=ModelsSettings)
     agents: AgentsSettings = Field(default_factory=AgentsSettings)
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
 
     def agent(self, agent_id: str) -> AgentSettings:
         """Return the defaults, overlaid with the keys that this agent sets."""

@@ -44,6 +44,7 @@ class Order(Struct, frozen=True, kw_only=True):
     client: Endpoint | None
     cached: Cached | None
     focus: str = ""
+    only_model: str | None = None
 
 
 class NoSummaryError(SummaryError):
@@ -88,7 +89,7 @@ class Author:
         if self._summariser:
             return "custom", _name(self._summariser), None
         causes: list[str] = []
-        for target in self._targets(order.model, order.client, causes):
+        for target in self._targets(order.model, order.client, causes, order.only_model):
             route = _routes(self._attempt(order, target), order)[0]
             return route.name, target.model.ref, target.model.cost_usd(route.expected_usage())
         raise NoSummaryError(_sentences(causes), 0)
@@ -100,7 +101,7 @@ class Author:
         causes: list[str] = []
         spent: list[Housekeeping] = []
         waits: list[float] = []
-        for target in self._targets(order.model, order.client, causes):
+        for target in self._targets(order.model, order.client, causes, order.only_model):
             await self._servers.discover(target.model, target.endpoint)
             attempt = self._attempt(order, target, spent)
             self.progress(f"Summarising {order.plan.cut - order.plan.start:,} messages with {target.model.ref}")
@@ -115,10 +116,12 @@ class Author:
             return _draft(order, answer, route, target.model.ref, spent)
         raise NoSummaryError(_sentences(causes), min(waits, default=0))
 
-    def _targets(self, model: Model, client: Endpoint | None, causes: list[str]) -> Iterator[Target]:
+    def _targets(
+        self, model: Model, client: Endpoint | None, causes: list[str], only: str | None = None
+    ) -> Iterator[Target]:
         own = Target(model=model, endpoint=client) if client else None
         seen: set[str] = set()
-        for ref in self.models:
+        for ref in (only,) if only else self.models:
             try:
                 if ref is None:
                     target = own or self._resolver.reach(model, wire=self._conversation.envelope.wire)

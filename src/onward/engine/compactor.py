@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from onward.config.schema import CompactionSettings
@@ -24,6 +25,16 @@ from onward.models.http import Endpoint
 logger = logging.getLogger("onward")
 
 _SLID_BATCH_TOKENS = 4_000
+
+
+class Compaction(Struct, frozen=True, kw_only=True):
+    """A compaction asked for by hand. `model` is used alone, and `keep_messages` cuts to that many with no model."""
+
+    focus: str = ""
+    model: str | None = None
+    keep_messages: int | None = None
+    model_free: bool = False
+    dry_run: bool = False
 
 
 class Compactor:
@@ -100,17 +111,16 @@ class Compactor:
         self._warn(f"The context was cut without a summary, which will be added later. {cause}")
         return self._commit(entry, reading)
 
-    async def compact(
-        self, focus: str = "", *, dry_run: bool = False, model_free: bool = False, budget: Budget | None = None
-    ) -> Report:
+    async def compact(self, ask: Compaction, budget: Budget | None = None) -> Report:
         """Compact now. If no summary can be had, raise SummaryError and leave the conversation as it is."""
         self._conversation.catch_up()
-        before, focus = self._meter.read(budget), focus.strip()
+        before, focus, dry_run = self._meter.read(budget), ask.focus.strip(), ask.dry_run
+        model_free = ask.model_free or ask.keep_messages is not None
         state = before.view.state
         rewrite = state.checkpoint is not None and not model_free and bool(focus or state.lacks_summary)
-        if (plan := self._manual_plan(before, rewrite=rewrite, exact=budget is not None)) is None:
+        if (plan := self._manual_plan(before, ask.keep_messages, rewrite=rewrite, exact=budget is not None)) is None:
             return _unchanged(before, "there is too little before the newest exchange")
-        order = self._order(before, plan, focus)
+        order = replace(self._order(before, plan, focus), only_model=ask.model)
         summary, seen, cut = plan.previous, 0, plan.cut
         if not (model_free or dry_run):
             thread, model = self._conversation.thread, before.model
@@ -122,7 +132,7 @@ class Compactor:
             if not is_usable(draft, before.view):
                 return _unchanged(before, "the conversation was cut or moved to another branch meanwhile")
         entry, after = self._propose(before, cut, summary, seen, "manual")
-        if after.totals.tokens >= before.history + before.view.slid_tokens(cut) and not rewrite:
+        if after.totals.tokens >= before.history + before.view.slid_tokens(cut) and not (rewrite or ask.keep_messages):
             return _unchanged(before, "a checkpoint would be no smaller than what it replaces")
         report = compaction_report(before, entry, after)
         if not dry_run:
@@ -132,8 +142,12 @@ class Compactor:
             report = replace(report, route=route, model=author, cost_usd=cost)
         return replace(report, dry_run=dry_run)
 
-    def _manual_plan(self, reading: Reading, *, rewrite: bool, exact: bool) -> Plan | None:
+    def _manual_plan(self, reading: Reading, keep: int | None, *, rewrite: bool, exact: bool) -> Plan | None:
         view, budget = reading.view, reading.budget
+        if keep is not None:
+            sizes = tail_sizes(view)
+            cut = next((cut for cut in sizes if len(view.branch) - cut <= keep), max(sizes))
+            return plan_cut(view, budget, tail_tokens=sizes[cut], least_gain=1)
         # Someone who asks for a compaction wants one, even of a history that is shorter than the usual tail.
         tail = budget.tail if exact or self._settings.keep_recent_tokens else min(budget.tail, reading.history // 4)
         least_gain = 1 if reading.history > budget.must else LEAST_GAIN_TOKENS

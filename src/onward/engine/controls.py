@@ -1,4 +1,4 @@
-"""What a session's owner can do to it by hand, compaction aside."""
+"""What a session's owner can do to it by hand, through any door."""
 
 import re
 
@@ -6,10 +6,26 @@ from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.tokens import estimate_tokens
+from onward.engine import reports
+from onward.engine.compactor import Compaction
 from onward.engine.engine import Engine
 from onward.engine.meter import Reading
+from onward.engine.reports import Report, Status
 
 _UNDOABLE = {Checkpoint: "compaction", Prune: "pruning", Reset: "reset"}
+
+
+async def compact(engine: Engine, ask: Compaction) -> Report:
+    report = await engine.compactor.compact(ask)
+    if report.compacted and not ask.dry_run:
+        engine.publish(engine.meter.read())
+    return report
+
+
+def status(engine: Engine) -> Status:
+    reading, conversation = _current(engine), engine.conversation
+    preparing = engine.housekeeper.job(reading.view) is not None
+    return reports.status(conversation.key, reading, conversation.log, engine.warnings, preparing=preparing)
 
 
 def pin(engine: Engine, text: str) -> None:
@@ -45,12 +61,14 @@ def undo(engine: Engine) -> str | None:
     for rewrite in reversed(_current(engine).view.state.rewrites):
         if name := _UNDOABLE.get(type(rewrite)):
             engine.conversation.append(Undo(anchor=rewrite.anchor, target=rewrite.id))
+            engine.publish(engine.meter.read())
             return name
     return None
 
 
 def reset(engine: Engine) -> None:
     engine.conversation.append(Reset(anchor=_current(engine).view.branch.head))
+    engine.publish(engine.meter.read())
 
 
 def expand(engine: Engine, handle: str) -> Json:

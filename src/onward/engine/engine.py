@@ -26,7 +26,7 @@ from onward.engine.turn import Cached, Request, Turn
 from onward.models.http import Endpoint
 from onward.models.resolver import Resolver
 from onward.models.server import Servers
-from onward.store import Store
+from onward.store.sqlite import Listing, Store
 from onward.wire.base import Reply, Wire
 from onward.wire.errors import Fault
 
@@ -67,6 +67,27 @@ class Engine:
         if message not in self.warnings:
             self.warnings = [*self.warnings[1 - _KEPT_WARNINGS :], message]
             logger.warning("Onward, session %s: %s", self.conversation.key, message)
+
+    def publish(self, reading: Reading) -> None:
+        """Save the figures that list this session."""
+        conversation, state = self.conversation, reading.view.state
+        if not conversation.is_on_main:
+            return
+        last = next(reversed(conversation.log.recent_calls(reading.view.branch)), None)
+        usage = (last.usage if last else None) or Usage()
+        listing = Listing(
+            model=reading.model.id,
+            provider=reading.model.provider,
+            window_tokens=reading.window,
+            context_tokens=reading.tokens,
+            is_measured=last is not None and last.credible and last.revision == state.revision,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            messages=len(reading.view.branch),
+            compactions=len(state.checkpoints),
+            degraded=bool(state.degraded),
+        )
+        conversation.store.save_listing(conversation.id, listing, conversation.clock())
 
     def request(self, body: Json, wire: Wire, client: Endpoint | None = None) -> Request:
         envelope, history = wire.split(body)
@@ -123,7 +144,9 @@ class Engine:
             turn.thread.cached.append(Cached(turn, usage, thought))
         if turn.thread.branch.holds(turn.head):
             self.meter.model, self.compactor.client = turn.model, turn.request.client
-            self.compactor.look_ahead(self.meter.read())
+            reading = self.meter.read()
+            self.compactor.look_ahead(reading)
+            self.publish(reading)
 
     async def recover(self, turn: Turn, fault: Fault) -> Turn | None:
         """Learn from a rejection and return a turn that differs as it must, or None if Onward cannot help."""

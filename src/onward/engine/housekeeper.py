@@ -57,9 +57,10 @@ class Housekeeper:
     async def summarise_now(self, order: Order, view: View) -> Draft:
         """Return a summary for a manual cut, paying for none if one that cuts as deep is ready or under way."""
         plan, job, held = order.plan, self.job(view), self.held(view)
-        if not order.focus and held and plan.branch.end_of(held.summary.through) >= plan.cut:
+        is_ordinary = not (order.focus or order.only_model)
+        if is_ordinary and held and plan.branch.end_of(held.summary.through) >= plan.cut:
             return held
-        if job is None or order.focus or self._jobs[job].cut < plan.cut:
+        if job is None or not is_ordinary or self._jobs[job].cut < plan.cut:
             job = self.start(order)
         self._awaited.add(job)
         await asyncio.wait([job])

@@ -13,6 +13,7 @@ from onward.core.errors import ConfigError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.plan import tail_sizes
 from onward.core.tokens import estimate_tokens
+from onward.engine.compactor import Compaction
 from onward.engine.engine import Engine
 from onward.engine.meter import Reading
 from onward.engine.reports import Breakdown, Report, breakdown
@@ -76,9 +77,8 @@ async def _compact(engine: Engine, before: Reading, options: Options, notes: lis
         # Refuse before a summary is paid for, if the newest exchange alone is too large.
         _check(engine.meter.read(budget), tokens, *max(tail_sizes(engine.meter.read().view).items()))
         budget = budget if keep_recent else await _with_longest_tail(engine, budget, model_free=model_free)
-    report = await engine.compactor.compact(
-        options.focus, dry_run=options.dry_run, model_free=model_free, budget=budget
-    )
+    ask = Compaction(focus=options.focus, dry_run=options.dry_run, model_free=model_free)
+    report = await engine.compactor.compact(ask, budget)
     if tokens and not options.dry_run:
         after = engine.meter.read()
         _check(after, tokens, -1, after.history)
@@ -87,7 +87,7 @@ async def _compact(engine: Engine, before: Reading, options: Options, notes: lis
 
 async def _with_longest_tail(engine: Engine, budget: Budget, *, model_free: bool) -> Budget:
     """Give the tail whatever the checkpoint turns out not to need."""
-    trial = await engine.compactor.compact(dry_run=True, model_free=True, budget=budget)
+    trial = await engine.compactor.compact(Compaction(dry_run=True, model_free=True), budget)
     needed = estimate_tokens(trial.checkpoint) * 5 // 4 + (0 if model_free else budget.summary)
     return replace(budget, tail=max(budget.tail, budget.must - needed)) if trial.compacted else budget
 

@@ -8,8 +8,10 @@ from typing import Any, Self, TypeVar
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
+from onward.core.keys import full_key
 from onward.core.pruning import PruningPolicy
 from onward.engine import bridge, controls, reports
+from onward.engine.compactor import Compaction
 from onward.engine.engine import Engine
 from onward.engine.reports import Breakdown, Report, Status
 from onward.engine.snapshots import plain
@@ -42,7 +44,7 @@ class AsyncSession:
         api: Api | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.key, agent = _full_key(key, agent)
+        self.key, agent = full_key(key, agent)
         if api is not None and api not in WIRES:
             raise InputError(f'Unknown api "{api}". Use one of: {", ".join(WIRES)}.')
         if summariser and not (callable(summariser) or hasattr(summariser, "summarise")):
@@ -107,14 +109,12 @@ class AsyncSession:
 
     async def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
         """Compact now. Raises SummaryError, with the conversation unchanged, if no summary can be had."""
-        return await self.engine.compactor.compact(focus or "", dry_run=dry_run, model_free=model_free)
+        return await controls.compact(
+            self.engine, Compaction(focus=focus or "", dry_run=dry_run, model_free=model_free)
+        )
 
     async def status(self) -> Status:
-        engine = self.engine
-        engine.conversation.catch_up()
-        reading, keeper = engine.meter.read(), engine.housekeeper
-        preparing = keeper.job(reading.view) is not None
-        return reports.status(self.key, reading, engine.conversation.log, engine.warnings, preparing=preparing)
+        return controls.status(self.engine)
 
     async def context(self) -> Breakdown:
         return reports.breakdown(self.engine.meter.read())
@@ -228,15 +228,3 @@ class Session:
 
     def __exit__(self, *exception: Any) -> None:
         bridge.run(self.inner.__aexit__(*exception))
-
-
-def _full_key(key: str, agent: str | None) -> tuple[str, str]:
-    if not isinstance(key, str) or not key.strip() or not key.isprintable():
-        raise InputError(f'A session key must be a line of text, such as "main", not {key!r}.')
-    prefix, _, rest = key.partition(":")
-    named, _, name = rest.partition(":")
-    if prefix != "agent" or not name:
-        named, name = agent or "main", key
-    if agent and agent.casefold() != named.casefold():
-        raise InputError(f'The key "{key}" belongs to the agent "{named}", not "{agent}". Give only one of them.')
-    return f"agent:{named.casefold()}:{name}", named

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,13 +23,28 @@ _BUSY_SECONDS = 10
 Row = tuple[AnyEntry, Json | None]
 
 
+class Listing(msgspec.Struct, frozen=True, kw_only=True):
+    """A session's main line at a glance. `input_tokens` and `output_tokens` are those of its last call."""
+
+    model: str = ""
+    provider: str = ""
+    window_tokens: int | None = None
+    context_tokens: int = 0
+    is_measured: bool = False
+    input_tokens: int = 0
+    output_tokens: int = 0
+    messages: int = 0
+    compactions: int = 0
+    degraded: bool = False
+
+
 class Store:
     """A database at `path`: by default `onward.db` in the home folder, or `":memory:"` to keep nothing on disk."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.location = str(Path(path or home_folder() / "onward.db").expanduser())
-        self._lock = threading.Lock()
-        with self._guard():
+        self._lock = threading.RLock()
+        with self._explained():
             if self.location != MEMORY:
                 _create_private(Path(self.location))
             self._db = sqlite3.connect(self.location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
@@ -41,12 +56,12 @@ class Store:
             self._db.execute("PRAGMA foreign_keys = ON")
 
     def close(self) -> None:
-        with self._guard():
+        with self.connection():
             self._db.close()
 
     def open_session(self, key: str, now: float) -> int:
         """Return a session's id, creating it if it is new."""
-        with self._guard():
+        with self.connection():
             find = "SELECT id FROM sessions WHERE key = ?"
             while not (row := self._db.execute(find, (key,)).fetchone()):
                 self._db.execute(
@@ -55,22 +70,22 @@ class Store:
             return int(row[0])
 
     def main_line(self, session: int) -> Json | None:
-        with self._guard():
+        with self.connection():
             (stored,) = self._db.execute("SELECT main_line FROM sessions WHERE id = ?", (session,)).fetchone()
             return json.loads(stored) if stored else None
 
     def save_main_line(self, session: int, main_line: Json) -> None:
-        with self._guard():
+        with self.connection():
             self._db.execute("UPDATE sessions SET main_line = ? WHERE id = ?", (to_bytes(main_line), session))
 
     def entries(self, session: int, after: int) -> list[AnyEntry]:
-        with self._guard():
+        with self.connection():
             query = "SELECT entry FROM entries WHERE session = ? AND id > ? ORDER BY id"
             rows = self._db.execute(query, (session, after)).fetchall()
             return msgspec.convert([json.loads(entry) for (entry,) in rows], list[AnyEntry]) if rows else []
 
     def payload(self, session: int, node: int) -> Json:
-        with self._guard():
+        with self.connection():
             row = self._db.execute(
                 "SELECT payload FROM entries WHERE session = ? AND id = ?", (session, node)
             ).fetchone()
@@ -79,19 +94,17 @@ class Store:
         payload: Json = json.loads(row[0])
         return payload
 
+    def save_listing(self, session: int, listing: Listing, now: float) -> None:
+        with self.connection() as db:
+            query = "UPDATE sessions SET listing = ?, updated_at = ? WHERE id = ?"
+            db.execute(query, (to_bytes(msgspec.to_builtins(listing)), now, session))
+
     def append(self, session: int, rows: Sequence[Row]) -> bool:
         """Write all the rows or none. Return False if another writer has taken their ids."""
-        values = [
-            (session, entry.id, to_bytes(msgspec.to_builtins(entry)), None if payload is None else to_bytes(payload))
-            for entry, payload in rows
-        ]
-        with self._guard():
+        with self.connection():
             try:
-                with self._db:
-                    self._db.execute("BEGIN IMMEDIATE")
-                    self._db.executemany(
-                        "INSERT INTO entries (session, id, entry, payload) VALUES (?, ?, ?, ?)", values
-                    )
+                with self.transaction() as db:
+                    insert_rows(db, session, rows)
             except sqlite3.IntegrityError as error:
                 if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
                     raise StoreError(DELETED) from None
@@ -99,15 +112,35 @@ class Store:
         return True
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Use inside `connection`."""
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield self._db
+
+    @contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        with self._explained(), self._lock:
+            yield self._db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._lock:
-                yield
+            yield
         except (sqlite3.Error, OSError, ValueError) as error:
             raise StoreError(
                 f"Cannot use the database {self.location}: {error}. Check its permissions, free space and locks, "
                 "or set ONWARD_HOME to another folder."
             ) from error
+
+
+def insert_rows(db: sqlite3.Connection, session: int, rows: Iterable[Row]) -> None:
+    def values(entry: AnyEntry, payload: Json | None) -> tuple[object, ...]:
+        fields = msgspec.to_builtins(entry)
+        return session, entry.id, fields["type"], to_bytes(fields), None if payload is None else to_bytes(payload)
+
+    query = "INSERT INTO entries (session, id, type, entry, payload) VALUES (?, ?, ?, ?, ?)"
+    db.executemany(query, (values(*row) for row in rows))
 
 
 def _create_private(path: Path) -> None:

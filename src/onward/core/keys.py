@@ -1,0 +1,18 @@
+"""Session keys, such as `agent:main:main`."""
+
+from onward.core.errors import InputError
+
+LONGEST_KEY = 256
+
+
+def full_key(key: str, agent: str | None) -> tuple[str, str]:
+    """Return the whole key for a name or a key, and its agent."""
+    if not isinstance(key, str) or not key.strip() or not key.isprintable() or len(key) > LONGEST_KEY:
+        raise InputError(f'A session key must be a short line of text, such as "main", not {key!r:.80}.')
+    prefix, _, rest = key.partition(":")
+    named, _, name = rest.partition(":")
+    if prefix != "agent" or not name:
+        named, name = agent or "main", key
+    if agent and agent.casefold() != named.casefold():
+        raise InputError(f'The key "{key}" belongs to the agent "{named}", not "{agent}". Give only one of them.')
+    return f"agent:{named.casefold()}:{name}", named
