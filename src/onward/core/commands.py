@@ -3,12 +3,15 @@
 import re
 from typing import NamedTuple
 
+from onward.core.entries import Note, Pin, Unpin
 from onward.core.ledger.voice import voice_of
 from onward.core.matching.likeness import STAMP
 from onward.core.message import Message
 from onward.core.view import Writer
 
 ANSWER_PREFIX = "Onward · "
+PINNED, UNPINNED = "Pinned: ", "Unpinned: "
+STARTED_AFRESH, UNDONE = "Starting afresh.", "The last {} was undone."
 NOTICE = "(Onward compacted this conversation from {before:,} to {after:,} tokens.)\n\n"
 NOTICE_PATTERN = re.compile(r"\A\s*\(Onward compacted this conversation from [\d,]+ to [\d,]+ tokens\.\)\s*")
 
@@ -43,6 +46,18 @@ def without_command(message: Message, writer: Writer) -> list[Message]:
     if not any(part.kind in ("result", "media") or (part.kind == "text" and voice_of(part.text)) for part in rest):
         return []
     return [writer.read(payload) for payload in writer.write("user", rest)]
+
+
+def body_of(answer: Message) -> str:
+    return answer.text.strip().partition("\n\n")[2]
+
+
+def note_in(answer: Message) -> list[Note]:
+    """Return the pin or unpin that an answer of Onward's reports."""
+    body = body_of(answer)
+    if body.startswith(PINNED):
+        return [Pin(anchor=0, text=body.removeprefix(PINNED), at_anchor=True)]
+    return [Unpin(anchor=0, text=body.removeprefix(UNPINNED), at_anchor=True)] if body.startswith(UNPINNED) else []
 
 
 def _last_voiced(message: Message) -> int | None:

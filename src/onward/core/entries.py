@@ -105,14 +105,26 @@ class Undo(Entry, frozen=True, kw_only=True):
 
 
 class Pin(Entry, frozen=True, kw_only=True):
+    """It is shown with the next message, or if `at_anchor` with the anchor itself."""
+
     anchor: int
     text: str
+    at_anchor: bool = False
 
 
 class Unpin(Entry, frozen=True, kw_only=True):
     anchor: int
-    target: int
     text: str
+    at_anchor: bool = False
+
+
+class Answered(Entry, frozen=True, kw_only=True):
+    """A chat command that was run, `place` messages into the history that its client presented."""
+
+    anchor: int
+    place: int
+    command: str
+    answer: str
 
 
 class Call(Entry, frozen=True, kw_only=True):
@@ -154,4 +166,4 @@ class Failure(Entry, frozen=True, kw_only=True):
 Rewrite = Checkpoint | Reset | Prune | Strip
 Note = Pin | Unpin
 Directive = Rewrite | Undo | Note
-AnyEntry = Node | Directive | Draft | Call | Housekeeping | Chunk | Failure
+AnyEntry = Node | Directive | Draft | Call | Housekeeping | Chunk | Failure | Answered

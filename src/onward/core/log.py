@@ -4,7 +4,19 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from onward.core.answer import Answer
-from onward.core.entries import AnyEntry, Call, Checkpoint, Chunk, Directive, Draft, Failure, Housekeeping, Node
+from onward.core.entries import (
+    Answered,
+    AnyEntry,
+    Call,
+    Checkpoint,
+    Chunk,
+    Directive,
+    Draft,
+    Failure,
+    Housekeeping,
+    Node,
+    Note,
+)
 from onward.core.message import Message
 
 _RECENT_CALLS = 12
@@ -24,6 +36,7 @@ class Log:
         self.calls: list[Call] = []
         self.measured: dict[str, Call] = {}
         self.housekeeping: list[Housekeeping] = []
+        self.answered: Answered | None = None
         self.chunks: dict[str, Answer] = {}
         self.failures: list[Failure] = []
         """Those since a summary was last committed."""
@@ -44,6 +57,8 @@ class Log:
                     self.housekeeping.append(entry)
                 case Chunk():
                     self.chunks[entry.digest] = entry.answer
+                case Answered():
+                    self.answered = entry
                 case Failure():
                     self.failures.append(entry)
                 case Draft():
@@ -91,6 +106,8 @@ class Branch:
         self.slid = 0
         self.asides: dict[int, list[Message]] = {}
         self.transient: list[Message] = []
+        self.pending: list[Note] = []
+        """Pins made by chat command, which the next message will take up."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,8 +1,9 @@
 """Which of the log's directives are in force on a branch."""
 
+from collections.abc import Iterable
 from math import inf
 
-from onward.core.entries import Checkpoint, Directive, Note, Pin, Prune, Reset, Rewrite, Strip, Summary, Undo, Unpin
+from onward.core.entries import Checkpoint, Directive, Note, Pin, Prune, Reset, Rewrite, Strip, Summary, Undo
 from onward.core.log import Branch
 
 
@@ -26,6 +27,14 @@ def applicable(directives: list[Directive], branch: Branch) -> list[Directive]:
             cuts = [cut for cut in cuts if cut[0] != entry.target]
         found.append(entry)
     return found
+
+
+def pinned(notes: Iterable[Note]) -> list[str]:
+    texts: dict[str, bool] = {}
+    for note in notes:
+        texts.pop(note.text, None)
+        texts[note.text] = isinstance(note, Pin)
+    return [text for text, is_pinned in texts.items() if is_pinned]
 
 
 def _is_undone(reset: Reset, directives: list[Directive]) -> bool:
@@ -59,8 +68,7 @@ class State:
         self.cut = branch.end_of(self.checkpoint.through) if self.checkpoint else self.floor
 
         self.notes = [entry for entry in directives if isinstance(entry, Note) and entry.id > since]
-        unpinned = {note.target for note in self.notes if isinstance(note, Unpin)}
-        self.pins = [note for note in self.notes if isinstance(note, Pin) and note.id not in unpinned]
+        self.pins = pinned(self.notes)
 
         self.edits: dict[int, dict[tuple[str, int], str]] = {}
         for prune in self.rewrites:

@@ -236,7 +236,7 @@ class View:
         last_result = max((index for index, (_, m) in enumerate(answers) if m.has("result")), default=0)
         noted: list[_Placed] = []
         for index, (position, message) in enumerate(answers):
-            due = [note for note in self._notes[self._notes_shown :] if note.id < self.branch.ids[position]]
+            due = [note for note in self._notes[self._notes_shown :] if _is_due(note, self.branch.ids[position])]
             if not due or index < last_result or message.role != "user":
                 noted.append((position, message))
                 continue
@@ -274,6 +274,10 @@ def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Par
         if part.kind in counts and part.location:
             yield index, (part.kind, counts[part.kind]), part
             counts[part.kind] += 1
+
+
+def _is_due(note: Note, message_id: int) -> bool:
+    return note.anchor <= message_id if note.at_anchor else note.id < message_id
 
 
 def _note_text(note: Note) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, cast
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from onward.core.plan import Plan
 from onward.core.script import script
 from onward.engine.bridge import in_thread
 from onward.engine.conversation import Conversation
+from onward.engine.meter import Meter
 from onward.engine.prompting import Guidance
 from onward.engine.routes.attempt import Attempt, Progress
 from onward.engine.routes.cold import Cold
@@ -28,7 +29,6 @@ from onward.models.calls import CallError, timed_out
 from onward.models.catalog import Model, priced
 from onward.models.http import Endpoint
 from onward.models.resolver import Resolver, Target
-from onward.models.server import Servers
 
 logger = logging.getLogger("onward")
 
@@ -65,17 +65,19 @@ class Author:
         conversation: Conversation,
         settings: AgentSettings,
         resolver: Resolver,
-        servers: Servers,
+        meter: Meter,
         summariser: SummariserSource | None,
         warn: Callable[[str], None],
     ) -> None:
         self.progress: Progress = logger.info
         self.models: tuple[str | None, ...] = (*settings.compaction.model, None, *settings.model)
         """The models to try, in order. None is the conversation's own."""
+        self.permit: Callable[[Target], Awaitable[None]] | None = None
+        """Given the conversation's own client, raises SummaryError if no other credential may be spent on it."""
         self._conversation = conversation
         self._settings = settings.compaction
         self._resolver = resolver
-        self._servers = servers
+        self._meter = meter
         self._summariser = summariser
         self._warn = warn
 
@@ -101,11 +103,14 @@ class Author:
         causes: list[str] = []
         spent: list[Housekeeping] = []
         waits: list[float] = []
+        permit = self.permit
         for target in self._targets(order.model, order.client, causes, order.only_model):
-            await self._servers.discover(target.model, target.endpoint)
+            await self._meter.servers.discover(target.model, target.endpoint)
             attempt = self._attempt(order, target, spent)
             self.progress(f"Summarising {order.plan.cut - order.plan.start:,} messages with {target.model.ref}")
             try:
+                if permit and order.client and target.endpoint is not order.client:
+                    await permit(Target(model=order.model, endpoint=order.client))
                 route, answer = await _first_answer(_routes(attempt, order))
             except SummaryError as error:
                 causes.append(f"{target.model.ref}: {error}")
@@ -142,7 +147,7 @@ class Author:
             conversation=self._conversation,
             settings=self._settings,
             target=target,
-            limits=self._servers.limits(target.model),
+            limits=self._meter.servers.limits(target.model),
             plan=order.plan,
             guidance=Guidance(instructions=instructions, focus=order.focus, has_rules=bool(order.plan.previous.rules)),
             progress=self.progress,

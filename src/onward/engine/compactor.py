@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from onward.config.schema import CompactionSettings
 from onward.core.budget import Budget
 from onward.core.checkpoint import build_checkpoint
+from onward.core.commands import NOTICE
 from onward.core.entries import Checkpoint, Draft, Summary, Trigger
 from onward.core.plan import LEAST_GAIN_TOKENS, Plan, has_outgrown, plan_cut, tail_sizes
 from onward.core.state import State
@@ -196,6 +197,8 @@ class Compactor:
         author = "no model" if entry.summary is before.view.state.summary else entry.summary.model
         sizes = f"from {before.tokens:,} to {after.tokens:,} tokens"
         logger.info("Session %s compacted %s (%s; summary by %s)", self._conversation.key, sizes, entry.trigger, author)
+        if self._settings.notify_user and entry.trigger in ("threshold", "overflow"):
+            self._conversation.thread.notice = NOTICE.format(before=before.tokens, after=after.tokens)
         return after
 
 

@@ -28,32 +28,32 @@ def status(engine: Engine) -> Status:
     return reports.status(conversation.key, reading, conversation.log, engine.warnings, preparing=preparing)
 
 
-def pin(engine: Engine, text: str) -> None:
+def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
+    """Check a pin and, unless it is `deferred` to the next message, log it. Return its text."""
     reading, text = _current(engine), text.strip() if isinstance(text, str) else ""
-    pins = [each.text for each in reading.view.state.pins]
     if not text:
         raise InputError("A pin needs some text.")
-    if text in pins:
-        return
-    tokens, most = sum(map(estimate_tokens, [*pins, text])), reading.budget.share // 2
+    tokens, most = sum(map(estimate_tokens, {*reading.pins, text})), reading.budget.share // 2
     if tokens > most:
         raise InputError(
             f"Pins would take {reading.scale.part(tokens):,} tokens, and this window allows them "
             f"{reading.scale.part(most):,}. Shorten this one or unpin another."
         )
-    engine.conversation.append(Pin(anchor=_last_question(reading), text=text))
+    if not deferred and text not in reading.pins:
+        engine.conversation.append(Pin(anchor=_last_question(reading), text=text))
+    return text
 
 
-def unpin(engine: Engine, text: str | None) -> str:
+def unpin(engine: Engine, text: str | None, *, deferred: bool = False) -> str:
     """Remove the pin with this text, or the latest one, and return its text."""
     reading = _current(engine)
-    pins = reading.view.state.pins
-    found = [each for each in pins if text is None or each.text == text.strip()]
+    found = [each for each in reading.pins if text is None or each == text.strip()]
     if not found:
-        raise InputError(f"There is no such pin. The pins are: {[each.text for each in pins]}.")
-    anchor = max(_last_question(reading), found[-1].anchor)
-    engine.conversation.append(Unpin(anchor=anchor, target=found[-1].id, text=found[-1].text))
-    return found[-1].text
+        raise InputError(f"There is no such pin. The pins are: {reading.pins}.")
+    if not deferred:
+        anchor = max([_last_question(reading), *(note.anchor for note in reading.view.state.notes)])
+        engine.conversation.append(Unpin(anchor=anchor, text=found[-1]))
+    return found[-1]
 
 
 def undo(engine: Engine) -> str | None:

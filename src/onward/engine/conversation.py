@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from onward.core.entries import Call, Checkpoint
+from msgspec.structs import replace
+
+from onward.core.entries import Call, Checkpoint, Note, Reset
 from onward.core.jsontext import Json
 from onward.core.log import Branch
 from onward.core.matching.align import Aligner, Match
@@ -20,6 +22,22 @@ from onward.wire.detect import WIRES
 
 _THREADS = 4
 _ABANDONED_SECONDS = 600
+
+
+class Overlap(NamedTuple):
+    """The stored messages that a history matches. `is_whole` if it has the first one and no unknown reply."""
+
+    branch: Branch
+    has_slid: bool
+    is_whole: bool
+
+
+class _Location(NamedTuple):
+    parent: int
+    runs: list[Run]
+    pending: list[Note]
+    matches: list[Match]
+    has_slid: bool
 
 
 class Conversation(Journal):
@@ -65,11 +83,15 @@ class Conversation(Journal):
     def follow(self, thread: Thread) -> None:
         self._current = thread
 
-    def overlap(self, wire: Wire, envelope: Json, history: list[Any]) -> int:
-        """Count the leading turns of a history that this session knows, changing nothing."""
+    def overlap(self, wire: Wire, envelope: Json, history: list[Any]) -> Overlap:
+        """Say how much of a history this session knows, changing nothing."""
+        self.catch_up()
         presented = Presented(wire)
         presented.update(history)
-        return len(self._locate(presented, Envelope(wire, envelope))[2])
+        found = self._locate(presented, Envelope(wire, envelope))
+        branch = Branch(self.log.lineage(found.matches[-1].ids[-1] if found.matches else 0))
+        is_whole = not found.parent and not any(run.is_reply for run in found.runs[len(found.matches) :])
+        return Overlap(branch, has_slid=found.has_slid, is_whole=is_whole)
 
     def present(self, wire: Wire, envelope: Json, history: list[Any]) -> None:
         """Move to the branch that a request holds, logging its new messages."""
@@ -81,11 +103,11 @@ class Conversation(Journal):
         changed = presented.update(history)
         durable = durable_length(presented.messages)
         if thread and (resume := thread.last_reply_before(min(changed, durable))):
-            runs = split_runs(presented.messages, resume[0], durable, wire)
+            runs, pending = split_runs(presented.messages, resume[0], durable, wire)
             thread.truncate(resume[1])
             matches = self._aligner(wire, runs).walk(thread.branch.head)
         else:
-            parent, runs, matches, has_slid = self._locate(presented, adopted)
+            parent, runs, pending, matches, has_slid = self._locate(presented, adopted)
             root = self.log.roots.get(parent or (matches[0].ids[0] if matches else 0))
             thread = thread or self._threads.get(root or -1) or Thread(adopted)
             self._restart(thread, parent, has_slid=has_slid, wire=wire)
@@ -95,37 +117,36 @@ class Conversation(Journal):
         except BaseException:
             thread.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
             raise
-        thread.end_with(presented.messages[durable:])
+        thread.end_with(presented.messages[durable:], pending)
         self._enter(thread)
 
     def add_reply(self, thread: Thread, wire: Wire, messages: list[Message], born: int, call: Call) -> None:
         ids = self.place(wire, call.head, messages, born, call)
         if thread.branch.head == call.head and wire is thread.envelope.wire:
-            thread.end_with([])
+            thread.end_with()
             thread.extend(Match(ids, messages))
         self.follow(thread)
 
     def _aligner(self, wire: Wire, runs: list[Run]) -> Aligner:
         return Aligner(self.log, cache(partial(self.message, wire=wire)), runs)
 
-    def _locate(self, presented: Presented, envelope: Envelope) -> tuple[int, list[Run], list[Match], bool]:
-        """Return the node after which a history begins, its runs, their matches, and whether its head slid off."""
+    def _locate(self, presented: Presented, envelope: Envelope) -> _Location:
         messages, wire = presented.messages, presented.wire
         durable = durable_length(messages)
         if echoed := self._echoed_cuts(messages[0]) if messages else []:
-            runs = split_runs(messages, after_opening(messages), durable, wire)
+            runs, pending = split_runs(messages, after_opening(messages), durable, wire)
             walks = ((through, self._aligner(wire, runs).walk(through)) for through in echoed)
             through, matches = max(walks, key=lambda walk: len(walk[1]))
-            return through, runs, matches, False
-        runs = split_runs(messages, 0, durable, wire)
+            return _Location(through, runs, pending, matches, False)
+        runs, pending = split_runs(messages, 0, durable, wire)
         aligner = self._aligner(wire, runs)
         matches = aligner.walk(0)
         # A side call that quotes the latest messages must not inherit what came before them.
         if any(run.is_reply for run in runs[len(matches) :]) and envelope.resembles(self.main_envelope):
             start, later = aligner.slide()
             if len(later) > len(matches):
-                return start, runs, later, True
-        return 0, runs, matches, False
+                return _Location(start, runs, pending, later, True)
+        return _Location(0, runs, pending, matches, False)
 
     def _echoed_cuts(self, first: Message) -> list[int]:
         """Recognise a view that comes back as history, from a loop that keeps what `prepare` returned."""
@@ -144,16 +165,34 @@ class Conversation(Journal):
         thread.restart(ids, messages, len(ids) if has_slid else 0)
 
     def _follow(self, thread: Thread, runs: list[Run], matches: list[Match]) -> None:
-        for run, match in zip(runs, matches, strict=False):
-            thread.extend(match, run.start if run.is_reply else None)
+        head = matches[-1].ids[-1] if matches else thread.branch.head
         for batch in (runs[len(matches) : len(matches) + 1], runs[len(matches) + 1 :]):
             # A reply that was never recorded answers the last request if it follows that request directly.
-            head = thread.branch.head
             born = thread.asked[1] if thread.asked[0] == head else 0
-            ids = iter(self.place(thread.envelope.wire, head, [m for run in batch for m in run.messages], born))
-            for run in batch:
-                match = Match(list(islice(ids, len(run.messages))), run.messages)
-                thread.extend(match, run.start if run.is_reply else None)
+            ids = self.place(thread.envelope.wire, head, [message for run in batch for message in run.messages], born)
+            head, remaining = ids[-1] if ids else head, iter(ids)
+            matches = matches + [Match(list(islice(remaining, len(run.messages))), run.messages) for run in batch]
+        for run, match in zip(runs, matches, strict=True):
+            thread.extend(match, run.start if run.is_reply else None)
+            if run.notes:
+                self._take_up(run.notes, match.ids[-1])
+            # A /new holds wherever it is presented, also on a branch that an edit further back has made.
+            if run.reset_at and not any(isinstance(e, Reset) and e.anchor in match.ids for e in self.log.directives):
+                self.append(Reset(anchor=match.ids[min(run.reset_at, len(match.ids)) - 1]))
+
+    def _take_up(self, notes: list[Note], anchor: int) -> None:
+        """Log the pins that a message follows, unless an earlier request has done so."""
+        logged = [
+            entry
+            for entry in self.log.directives
+            if isinstance(entry, Note) and entry.at_anchor and entry.anchor == anchor
+        ]
+        done = [(type(entry), entry.text) for entry in logged]
+        for note in notes:
+            if (type(note), note.text) in done:
+                done.remove((type(note), note.text))
+            else:
+                self.append(replace(note, anchor=anchor))
 
     def _enter(self, thread: Thread) -> None:
         root, now = thread.branch.ids[0] if thread.branch else 0, self.clock()

@@ -13,6 +13,7 @@ from onward.core.budget import is_credible
 from onward.core.entries import Strip
 from onward.core.errors import ConfigError, InputError
 from onward.core.jsontext import Json
+from onward.core.message import Message
 from onward.core.pruning import PruningPolicy
 from onward.core.usage import Usage
 from onward.engine.author import Author
@@ -55,13 +56,13 @@ class Engine:
         self.conversation = conversation = Conversation(key, store, clock)
         self.resolver = Resolver(config, settings)
         self.warnings: list[str] = []
-        self._servers = Servers()
-        self.meter = Meter(conversation, settings, self._servers, self.resolver.describe(conversation.envelope.model))
-        author = Author(conversation, settings, self.resolver, self._servers, summariser, self.warn)
+        self.meter = Meter(conversation, settings, Servers(), self.resolver.describe(conversation.envelope.model))
+        author = Author(conversation, settings, self.resolver, self.meter, summariser, self.warn)
         self.housekeeper = Housekeeper(conversation, author, self.warn)
         self.compactor = Compactor(conversation, settings.compaction, self.meter, self.housekeeper, self.warn)
         self.pruner = Pruner(conversation, settings.context_pruning, self.meter, pruning)
         self._unrecorded = False
+        self._checked: set[str] = set()
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -94,6 +95,22 @@ class Engine:
         model = self.resolver.describe(str(envelope.get("model") or ""), client)
         return Request(body=body, wire=wire, model=model, envelope=envelope, history=history, client=client)
 
+    async def meet(self, request: Request) -> None:
+        """Learn the limits of a request's server, and check the summary model, if that is due."""
+        if not self.meter.servers.knows(request.model):
+            endpoint = request.client
+            with suppress(ConfigError):
+                endpoint = endpoint or self.resolver.reach(request.model, wire=request.wire).endpoint
+            await self.meter.servers.discover(request.model, endpoint)
+        if request.model.ref not in self._checked:
+            self._checked.add(request.model.ref)
+            self.housekeeper.author.check(request.model, request.client)
+
+    def follow_main(self, client: Endpoint | None) -> None:
+        """Turn to the main line, for a command that comes without a history."""
+        envelope = self.conversation.follow_main().envelope
+        self.meter.model, self.compactor.client = self.resolver.describe(envelope.model, client), client
+
     def present(self, request: Request) -> Reading:
         """Log a request's messages and move to its branch, without making it fit."""
         self.conversation.present(request.wire, request.envelope, request.history)
@@ -102,8 +119,7 @@ class Engine:
 
     async def prepare(self, request: Request) -> Turn:
         """Return the turn to send. This waits only if the request cannot fit without a summary."""
-        if not self._servers.knows(request.model):
-            await self._meet(request)
+        await self.meet(request)
         automatic = self.settings.compaction.enabled
         for waits in range(_MAX_WAITS + 1):
             reading = self.pruner.prune(self.present(request))
@@ -127,7 +143,7 @@ class Engine:
         thread.asked = (thread.branch.head, born)
         return Turn.of(request, thread, reading, born=born, at=self.conversation.clock())
 
-    def record(self, turn: Turn, wire: Wire, reply: Reply) -> None:
+    def record(self, turn: Turn, wire: Wire, reply: Reply) -> list[Message]:
         """Log a reply and its usage, and start whatever summary will soon be needed."""
         usage, self._unrecorded = reply.usage, False
         credible = usage is not None and is_credible(turn.estimated, usage.input_tokens, has_media=turn.media > 0)
@@ -147,6 +163,7 @@ class Engine:
             reading = self.meter.read()
             self.compactor.look_ahead(reading)
             self.publish(reading)
+        return messages
 
     async def recover(self, turn: Turn, fault: Fault) -> Turn | None:
         """Learn from a rejection and return a turn that differs as it must, or None if Onward cannot help."""
@@ -160,7 +177,7 @@ class Engine:
         return replace(retry, attempt=turn.attempt + 1) if retry else None
 
     async def _shrunk(self, turn: Turn, fault: Fault) -> Turn | None:
-        limits = self._servers.limits(turn.model)
+        limits = self.meter.servers.limits(turn.model)
         guesses = (limits.ceiling, limits.body_bytes, limits.media_count)
         limits.learn(fault, turn.size_bytes, turn.media)
         if fault.input_tokens:
@@ -174,10 +191,3 @@ class Engine:
             return retry
         limits.ceiling, limits.body_bytes, limits.media_count = guesses
         return None
-
-    async def _meet(self, request: Request) -> None:
-        endpoint = request.client
-        with suppress(ConfigError):
-            endpoint = endpoint or self.resolver.reach(request.model, wire=request.wire).endpoint
-        await self._servers.discover(request.model, endpoint)
-        self.housekeeper.author.check(request.model, request.client)

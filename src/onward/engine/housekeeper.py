@@ -28,6 +28,10 @@ class Housekeeper:
         self._awaited: set[asyncio.Task[Draft]] = set()
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    @property
     def is_backing_off(self) -> bool:
         failures = self._conversation.log.failures
         drafts = self._conversation.log.drafts

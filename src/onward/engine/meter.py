@@ -10,12 +10,14 @@ from onward.core.budget import Allowances, Budget, Scale, make_budget
 from onward.core.documents import discussed_documents
 from onward.core.errors import ContextTooLargeError
 from onward.core.frames import handle
+from onward.core.state import pinned
 from onward.core.view import Audience, View
 from onward.engine.conversation import Conversation
 from onward.engine.envelope import Envelope
 from onward.models.catalog import Model
 from onward.models.server import Limits, Servers
 
+_CAUTIOUS_SLOPE = 1.4
 _MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
 
 
@@ -44,6 +46,10 @@ class Reading(Struct, frozen=True, kw_only=True):
     @property
     def tokens(self) -> int:
         return self.scale.real(self.estimated)
+
+    @property
+    def pins(self) -> list[str]:
+        return pinned([*self.view.state.notes, *self.view.branch.pending])
 
     @property
     def overflows(self) -> bool:
@@ -112,7 +118,7 @@ class Reading(Struct, frozen=True, kw_only=True):
 class Meter:
     def __init__(self, conversation: Conversation, settings: AgentSettings, servers: Servers, model: Model) -> None:
         self.model = model
-        self._servers = servers
+        self.servers = servers
         self._conversation = conversation
         self._allowances = Allowances(
             context_tokens=settings.context_tokens,
@@ -123,24 +129,22 @@ class Meter:
 
     def read(self, exact: Budget | None = None) -> Reading:
         """Measure the conversation as it stands, against the model's budget or an `exact` one."""
-        model, limits = self.model, self._servers.limits(self.model)
+        model, limits = self.model, self.servers.limits(self.model)
         envelope, traits = self._conversation.envelope, model.traits
         audience = Audience(
             writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens
         )
         view = self._conversation.thread.view(self._conversation.log, audience)
-        scale = self._scale(model, view)
+        scale = self._scale(model, view, limits)
         window = limits.largest_request(model)
         ceilings = [limits.ceiling]
-        if window and limits.kind == "ollama":
-            ceilings.append(window * 9 // 10)  # It drops messages silently, so a low estimate must not matter.
         size_bytes = view.totals.size_bytes + envelope.size_bytes
         if not view.totals.media and 2 * size_bytes > limits.body_bytes:
             ceilings.append(
                 scale.real(view.totals.tokens + envelope.tokens) * limits.body_bytes // size_bytes * 9 // 10
             )
         budget = make_budget(
-            window=window,
+            window=window * 9 // 10 if window and limits.truncates else window,
             ceiling=min(filter(None, ceilings), default=None),
             fixed=envelope.tokens,
             output=envelope.output_cap,
@@ -163,11 +167,11 @@ class Meter:
             spared=spared,
         )
 
-    def _scale(self, model: Model, view: View) -> Scale:
+    def _scale(self, model: Model, view: View, limits: Limits) -> Scale:
         scale = Scale(model.traits.tokens_per_estimate)
         call = self._conversation.log.measured.get(model.ref)
         if not call or not call.usage:
-            return scale
+            return Scale(max(scale.slope, _CAUTIOUS_SLOPE)) if limits.truncates else scale
         scale = scale.anchored(call.estimated_tokens, call.usage.input_tokens)
         return scale if call.revision == view.state.revision and view.branch.holds(call.head) else scale.unanchored()
 

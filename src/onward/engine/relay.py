@@ -1,53 +1,127 @@
 """Carrying one HTTP request through the engine to its provider, and the answer back."""
 
 import json
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from msgspec.structs import replace
 
+from onward.core.entries import Checkpoint, Directive, Prune
 from onward.core.errors import ContextTooLargeError, InputError, OnwardError
 from onward.core.jsontext import Json, to_bytes
+from onward.core.message import Message, text_part
+from onward.engine import chat
 from onward.engine.engine import Engine
-from onward.engine.turn import Turn
+from onward.engine.tap import Tap
+from onward.engine.turn import Request, Turn
 from onward.models.http import Endpoint, HttpReply, HttpRequest, Send
 from onward.wire.base import Wire
 from onward.wire.errors import Fault, classify
-from onward.wire.sse import EventDecoder
+from onward.wire.notice import NoticeStream, takes_notice, with_notice
+from onward.wire.own_reply import own_reply
 
-logger = logging.getLogger("onward")
+ACTION_HEADER = "x-onward-action"
 
 
-async def relay(engine: Engine, wire: Wire, request: HttpRequest, send: Send) -> HttpReply:
-    """Send the view in place of the request's history. An overflow is compacted and retried unseen."""
-    # A summary call is a request of its own, which a provider must not take for a repeat of this one.
-    headers = {name: value for name, value in request.headers.items() if "idempotency" not in name.lower()}
-    client = Endpoint(wire=wire, url=request.url, headers=headers, send=send)
-    try:
-        body = _parse(request.body)
-        if wire.is_server_managed(body):
-            return await send(request)
-        turn = await engine.prepare(engine.request(body, wire, client))
+class Relay:
+    """Sends the view in place of a request's history. An overflow is compacted and retried unseen."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        wire: Wire,
+        request: HttpRequest,
+        send: Send,
+        *,
+        commands: bool,
+        on_reply: Callable[[list[Message]], None] | None = None,
+    ) -> None:
+        # A retry or a summary call is a request of its own, which a provider must not take for a repeat.
+        headers = {name: value for name, value in request.headers.items() if "idempotency" not in name.lower()}
+        self.client = Endpoint(wire=wire, url=request.url, headers=headers, send=send)
+        self.was_accepted = False
+        self._engine = engine
+        self._wire = wire
+        self._request = request
+        self._commands = commands
+        self._on_reply = on_reply
+
+    async def run(self, body: Json) -> HttpReply:
+        try:
+            if self._wire.is_server_managed(body):
+                return await pass_through(self._request, self.client.send)
+            request = self._engine.request(body, self._wire, self.client)
+            if self._commands and (answer := await chat.answer_request(self._engine, request)) is not None:
+                return self._answer(request, answer)
+            return await self._converse(request)
+        except OnwardError as error:
+            return refusal(self._wire, error)
+
+    def _answer(self, request: Request, text: str) -> HttpReply:
+        tokens, now = self._engine.meter.read().tokens, self._engine.conversation.clock()
+        kind, content = own_reply(self._wire, request.body, text, context_tokens=tokens, now=now)
+        if self._on_reply:
+            self._on_reply([Message.of("assistant", [text_part(text)], {})])
+        return HttpReply.whole(200, {"content-type": kind, ACTION_HEADER: "command"}, content)
+
+    async def _converse(self, request: Request) -> HttpReply:
+        engine, outgoing = self._engine, self._request
+        engine.conversation.catch_up()
+        directives = engine.conversation.log.directives
+        earlier = len(directives)
+        turn = await engine.prepare(request)
         while True:
-            sent = request if turn.body is body else replace(request, body=to_bytes(turn.body))
-            reply, fault = await _receive(engine, turn, await send(sent))
+            sent = outgoing if turn.body is request.body else replace(outgoing, body=to_bytes(turn.body))
+            reply, fault = await self._receive(turn, await self.client.send(sent))
             try:
-                retry = fault and await engine.recover(turn, fault)
+                retry = await engine.recover(turn, fault) if fault else None
             except BaseException:
                 await reply.close()
                 raise
-            if not retry:
-                return reply
+            if retry is None:
+                self.was_accepted = reply.status == 200 and fault is None
+                return with_headers(reply, {ACTION_HEADER: _actions(turn, directives[earlier:])})
             await reply.close()
-            turn, request = retry, replace(request, headers=headers)
-    except OnwardError as error:
-        code = "context_length_exceeded" if isinstance(error, ContextTooLargeError) else "onward_error"
-        status = 400 if isinstance(error, ContextTooLargeError | InputError) else 500
-        content = to_bytes(wire.error_body(f"Onward: {error}", code))
-        return HttpReply.whole(status, {"content-type": "application/json", "x-should-retry": "false"}, content)
+            turn, outgoing = retry, replace(outgoing, headers=self.client.headers)
+
+    async def _receive(self, turn: Turn, reply: HttpReply) -> tuple[HttpReply, Fault | None]:
+        notice = turn.thread.notice if turn.thread.notice and takes_notice(self._wire, turn.body) else ""
+        if reply.status == 200 and "text/event-stream" in reply.headers.get("content-type", ""):
+            reply, fault = await Tap(self._wire, reply, lambda body: self._record(turn, body)).open()
+            return replace(reply, chunks=self._announced(turn, notice, reply.chunks)) if notice else reply, fault
+        content = await reply.read()
+        try:
+            body = parse_body(content) if reply.status == 200 else None
+        except InputError:
+            return HttpReply.whole(reply.status, reply.headers, content), None
+        if body is None or body.get("error"):
+            return HttpReply.whole(reply.status, reply.headers, content), classify(reply.status, content, reply.headers)
+        self._record(turn, body)
+        if notice and (announced := with_notice(self._wire, body, notice)):
+            content, turn.thread.notice = to_bytes(announced), ""
+        return HttpReply.whole(reply.status, reply.headers, content), None
+
+    async def _announced(self, turn: Turn, notice: str, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        stream = NoticeStream(self._wire, notice)
+        async for chunk in chunks:
+            rewritten = stream.feed(chunk)
+            if stream.delivered:
+                turn.thread.notice = ""
+            if rewritten:
+                yield rewritten
+        if rest := stream.flush():
+            yield rest
+
+    def _record(self, turn: Turn, body: Json) -> None:
+        try:
+            messages = self._engine.record(turn, self._wire, self._wire.reply(body))
+            if messages and self._on_reply:
+                self._on_reply(messages)
+        except OnwardError as error:
+            # The reply is paid for, so the client gets it, and presents it again with its next request.
+            self._engine.warn(f"A reply could not be logged. {error}")
 
 
-def _parse(content: bytes) -> Json:
+def parse_body(content: bytes) -> Json:
     try:
         body = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -57,69 +131,29 @@ def _parse(content: bytes) -> Json:
     return body
 
 
-async def _receive(engine: Engine, turn: Turn, reply: HttpReply) -> tuple[HttpReply, Fault | None]:
-    if reply.status == 200 and "text/event-stream" in reply.headers.get("content-type", ""):
-        return await _Tap(engine, turn, reply).open()
-    content = await reply.read()
-    whole = HttpReply.whole(reply.status, reply.headers, content)
-    try:
-        if reply.status == 200 and not (body := _parse(content)).get("error"):
-            _record(engine, turn, body)
-            return whole, None
-    except InputError:
-        return whole, None
-    return whole, classify(reply.status, content, reply.headers)
+async def pass_through(request: HttpRequest, send: Send) -> HttpReply:
+    return with_headers(await send(request), {ACTION_HEADER: "passed-through"})
 
 
-def _record(engine: Engine, turn: Turn, body: Json) -> None:
-    try:
-        engine.record(turn, turn.request.wire, turn.request.wire.reply(body))
-    except OnwardError as error:
-        # The reply is paid for, so the client gets it, and presents it again with its next request.
-        engine.warn(f"A reply could not be logged. {error}")
+def with_headers(reply: HttpReply, headers: Mapping[str, str]) -> HttpReply:
+    return replace(reply, headers={**reply.headers, **headers})
 
 
-class _Tap:
-    """Passes a stream on as it arrives, and records the reply once it is whole."""
+def rejection(wire: Wire, message: str, status: int = 400, code: str = "onward_error") -> HttpReply:
+    """Answer with an error of Onward's own, in the provider's shape."""
+    headers = {"content-type": "application/json", ACTION_HEADER: "refused"}
+    retry = {} if status in (502, 503, 504) else {"x-should-retry": "false"}
+    return HttpReply.whole(status, headers | retry, to_bytes(wire.error_body(f"Onward: {message}", code)))
 
-    def __init__(self, engine: Engine, turn: Turn, reply: HttpReply) -> None:
-        self._engine = engine
-        self._turn: Turn | None = turn
-        self._reply = reply
-        self._decoder = EventDecoder()
-        self._reader = turn.request.wire.stream_reader()
-        self._held: list[bytes] = []
 
-    async def open(self) -> tuple[HttpReply, Fault | None]:
-        """Hold back the opening events until it is clear whether an answer or an error follows."""
-        reader = self._reader
-        try:
-            while not (reader.started or reader.finished or reader.error) and (chunk := await self._next()) is not None:
-                self._held.append(chunk)
-        except BaseException:
-            await self._reply.close()
-            raise
-        fault = classify(200, reader.error) if reader.error and not reader.started else None
-        return replace(self._reply, chunks=self._chunks(), close=self._close), fault
+def refusal(wire: Wire, error: OnwardError) -> HttpReply:
+    if isinstance(error, ContextTooLargeError):
+        return rejection(wire, str(error), code="context_length_exceeded")
+    return rejection(wire, str(error), 400 if isinstance(error, InputError) else 500)
 
-    async def _next(self) -> bytes | None:
-        chunk = await anext(self._reply.chunks, None)
-        for event in self._decoder.feed(chunk or b""):
-            self._reader.feed(event)
-        return chunk
 
-    async def _chunks(self) -> AsyncIterator[bytes]:
-        for held in self._held:
-            yield held
-        while (chunk := await self._next()) is not None:
-            yield chunk
-        self._finish()
-
-    async def _close(self) -> None:
-        self._finish()  # The SDKs stop reading at the last event, before the stream itself ends.
-        await self._reply.close()
-
-    def _finish(self) -> None:
-        turn, self._turn = self._turn, None
-        if turn and self._reader.finished and not self._reader.error:
-            _record(self._engine, turn, self._reader.body())
+def _actions(turn: Turn, logged: list[Directive]) -> str:
+    names = ["pruned" for entry in logged if isinstance(entry, Prune)]
+    names += ["degraded" if entry.degraded else "compacted" for entry in logged if isinstance(entry, Checkpoint)]
+    names += ["retried"] * (turn.attempt > 1)
+    return ", ".join(dict.fromkeys(names)) or ("unchanged" if turn.body is turn.request.body else "rewritten")

@@ -1,14 +1,17 @@
 """What a session tells its owner. Token counts cover the whole request, in the model's own tokens."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from onward.core.entries import Checkpoint, Route
+from onward.core.entries import Call, Checkpoint, Housekeeping, Route
 from onward.core.frames import handle
 from onward.core.ledger.words import user_messages
 from onward.core.log import Log
 from onward.core.message import text_tokens
+from onward.core.plan import tail_sizes
+from onward.core.tokens import estimate_tokens
 from onward.core.view import View
 from onward.engine.meter import Reading
 
@@ -56,6 +59,15 @@ class Status(Struct, frozen=True, kw_only=True):
     housekeeping_usd: float
 
 
+class Spending(Struct, frozen=True, kw_only=True):
+    calls: int
+    unpriced_calls: int
+    cost_usd: float
+    input_tokens: int
+    cache_read_tokens: int
+    output_tokens: int
+
+
 class Share(Struct, frozen=True):
     name: str
     tokens: int
@@ -73,6 +85,8 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     tools: tuple[Share, ...]
     tool_definitions: tuple[Share, ...]
     largest: tuple[Share, ...]
+    advice: str
+    """What to shorten, if much of the window is beyond compaction's reach."""
 
 
 def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> Report:
@@ -99,6 +113,23 @@ def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> R
     )
 
 
+def spending(log: Log) -> tuple[Spending, Spending]:
+    """Total the conversation's calls, and the housekeeping's."""
+
+    def total(calls: Sequence[Call | Housekeeping]) -> Spending:
+        usages = [call.usage for call in calls if call.usage]
+        return Spending(
+            calls=len(calls),
+            unpriced_calls=sum(call.cost_usd is None for call in calls),
+            cost_usd=sum(call.cost_usd or 0.0 for call in calls),
+            input_tokens=sum(usage.input_tokens for usage in usages),
+            cache_read_tokens=sum(usage.cache_read_tokens for usage in usages),
+            output_tokens=sum(usage.output_tokens for usage in usages),
+        )
+
+    return total(log.calls), total(log.housekeeping)
+
+
 def status(key: str, reading: Reading, log: Log, warnings: list[str], *, preparing: bool) -> Status:
     state = reading.view.state
     checkpoint = state.checkpoint
@@ -106,8 +137,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
     if checkpoint:
         route = "model-free" if state.lacks_summary else state.summary.route
     drafted = log.drafts[-1].id if log.drafts else 0
-    usages = [call.usage for call in log.calls if call.usage]
-    read = sum(usage.input_tokens for usage in usages)
+    turns, housekeeping = spending(log)
     return Status(
         key=key,
         model=reading.model.ref,
@@ -122,10 +152,10 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
         degraded=state.degraded,
         failure=log.failures[-1].cause if log.failures and log.failures[-1].id > drafted else "",
         warnings=tuple(warnings),
-        pins=tuple(pin.text for pin in state.pins),
-        cache_hit_rate=sum(usage.cache_read_tokens for usage in usages) / read if read else None,
-        conversation_usd=sum(call.cost_usd or 0.0 for call in log.calls),
-        housekeeping_usd=sum(call.cost_usd or 0.0 for call in log.housekeeping),
+        pins=tuple(reading.pins),
+        cache_hit_rate=turns.cache_read_tokens / turns.input_tokens if turns.input_tokens else None,
+        conversation_usd=turns.cost_usd,
+        housekeeping_usd=housekeeping.cost_usd,
     )
 
 
@@ -170,4 +200,24 @@ def breakdown(reading: Reading) -> Breakdown:
         tools=shares(tools),
         tool_definitions=shares(envelope.tool_tokens),
         largest=shares(parts, grouped=False),
+        advice=_advice(reading),
     )
+
+
+def _advice(reading: Reading) -> str:
+    envelope, scale = reading.envelope, reading.scale
+    newest = min(tail_sizes(reading.view).values())
+    tools = sorted(envelope.tool_tokens, key=lambda tool: -tool[1])[:3]
+    fixed = {
+        "shorten the system prompt": envelope.instruction_tokens,
+        f"offer fewer tools, starting with {', '.join(name for name, _ in tools)}": envelope.tokens
+        - envelope.instruction_tokens,
+        "send less in one message": newest,
+        "unpin something": sum(map(estimate_tokens, reading.pins)),
+    }
+    total = sum(fixed.values())
+    if 3 * total < reading.budget.room + envelope.tokens:
+        return ""
+    remedy = max(fixed, key=fixed.__getitem__)
+    gain = scale.part(fixed[remedy])
+    return f"Compaction cannot free about {scale.part(total):,} of these tokens. To gain up to {gain:,}, {remedy}."

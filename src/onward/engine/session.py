@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from onward.config import ConfigSource, load_config
+from onward.core.commands import parse_command
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.keys import full_key
 from onward.core.pruning import PruningPolicy
-from onward.engine import bridge, controls, reports
+from onward.engine import bridge, chat, controls, reports
 from onward.engine.compactor import Compaction
 from onward.engine.engine import Engine
 from onward.engine.reports import Breakdown, Report, Status
@@ -113,6 +114,11 @@ class AsyncSession:
             self.engine, Compaction(focus=focus or "", dry_run=dry_run, model_free=model_free)
         )
 
+    async def command(self, text: str) -> str | None:
+        """Run a chat command such as `/status` and return its answer, or None if the text is not one."""
+        command = parse_command(text)
+        return (await chat.run(self.engine, command))[0] if command else None
+
     async def status(self) -> Status:
         return controls.status(self.engine)
 
@@ -195,6 +201,9 @@ class Session:
 
     def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
         return bridge.run(self.inner.compact(focus, dry_run=dry_run, model_free=model_free))
+
+    def command(self, text: str) -> str | None:
+        return bridge.run(self.inner.command(text))
 
     def status(self) -> Status:
         return bridge.run(self.inner.status())

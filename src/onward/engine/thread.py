@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from onward.core.commands import NOTICE_PATTERN
+from onward.core.entries import Note
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.log import Branch, Log
@@ -74,6 +75,7 @@ class Thread:
         self.presented = Presented(envelope.wire)
         self.branch = Branch()
         self.cached: deque[Cached] = deque(maxlen=_REMEMBERED_TURNS)
+        self.notice = ""
         self.asked = (0, 0)
         """The head of the last request, and the length of the log from which it was built."""
         self._replies: list[tuple[int, int]] = []
@@ -113,6 +115,6 @@ class Thread:
         for offset, asides in match.asides.items():
             branch.asides.setdefault(start + offset, []).extend(asides)
 
-    def end_with(self, transient: Sequence[Message]) -> None:
-        self.branch.transient = list(transient)
+    def end_with(self, transient: Sequence[Message] = (), pending: Sequence[Note] = ()) -> None:
+        self.branch.transient, self.branch.pending = list(transient), list(pending)
         self._changed_from = min(self._changed_from, len(self.branch))

@@ -27,10 +27,12 @@ def wrap(
     store: StoreSource = None,
     summariser: SummariserSource | None = None,
     pruning: PruningPolicy | None = None,
+    commands: bool = False,
 ) -> Client:
     """Return a copy of the client whose conversation never runs out of context. The original is not changed.
 
     `session` is a key, or a session of your own, which then brings all the other settings and is yours to close.
+    With `commands`, a user message such as `/status` is answered by Onward.
     """
     inner = _http_client(client)
     is_async = inspect.iscoroutinefunction(inner.send)
@@ -46,9 +48,13 @@ def wrap(
     defaults = {"timeout": timeout, "headers": inner.headers.raw, "params": str(inner.params)}
     http: httpx2.Client | httpx2.AsyncClient
     if isinstance(session, Session):
-        http = httpx2.Client(transport=SyncTransport(inner, session.inner, owns_session=owned), **defaults)
+        http = httpx2.Client(
+            transport=SyncTransport(inner, session.inner, owns_session=owned, commands=commands), **defaults
+        )
     else:
-        http = httpx2.AsyncClient(transport=AsyncTransport(inner, session, owns_session=owned), **defaults)
+        http = httpx2.AsyncClient(
+            transport=AsyncTransport(inner, session, owns_session=owned, commands=commands), **defaults
+        )
     _sessions[http] = session
     return cast(Client, cast(Any, client).with_options(http_client=http))
 

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 
 from onward.engine import bridge
-from onward.engine.relay import relay
+from onward.engine.relay import Relay, parse_body
 from onward.engine.session import AsyncSession
 from onward.models.http import HttpReply, HttpRequest
 from onward.wire.base import Wire
@@ -19,7 +19,8 @@ _BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 
 class Transport(ABC):
-    def __init__(self, inner: Any, session: AsyncSession, *, owns_session: bool) -> None:
+    def __init__(self, inner: Any, session: AsyncSession, *, owns_session: bool, commands: bool) -> None:
+        self._commands = commands
         self.session = session
         self._inner = inner
         self._owns_session = owns_session
@@ -45,7 +46,8 @@ class Transport(ABC):
 
     async def _relay(self, wire: Wire, request: httpx2.Request) -> HttpReply:
         outgoing = HttpRequest(url=str(request.url), headers=_headers(request.headers), body=request.content)
-        return await relay(self.session.engine, wire, outgoing, partial(self._send, request))
+        relay = Relay(self.session.engine, wire, outgoing, partial(self._send, request), commands=self._commands)
+        return await relay.run(parse_body(request.content))
 
     async def _close(self) -> None:
         await (self.session.close() if self._owns_session else self.session.wait())

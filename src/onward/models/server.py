@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,7 +17,7 @@ from onward.wire.errors import Fault
 
 ServerKind = Literal["", "llama.cpp", "vllm", "lmstudio", "ollama"]
 
-_PROBES = 3
+_RECHECK_SECONDS = 30
 _PROBE_SECONDS = 3
 _LOAD_SECONDS = 300
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -44,6 +46,11 @@ class Limits:
         """Whether a cached prefix lasts until something displaces it, rather than for a time."""
         return self.kind in ("llama.cpp", "vllm")
 
+    @property
+    def truncates(self) -> bool:
+        """Whether the server may drop messages without an error, so that a low estimate must not matter."""
+        return self.kind in ("ollama", "lmstudio")
+
     def learn(self, fault: Fault, sent_bytes: int, sent_media: int) -> None:
         self.counts_output |= fault.counts_output
         if fault.kind == "overflow":
@@ -66,13 +73,13 @@ class Servers:
 
     def __init__(self) -> None:
         self._limits: dict[str, Limits] = {}
-        self._asked: dict[str, int] = {}
+        self._due: dict[str, float] = {}
 
     def limits(self, model: Model) -> Limits:
         return self._limits.get(model.ref) or self._limits.setdefault(model.ref, Limits())
 
     def knows(self, model: Model) -> bool:
-        return self._asked.get(model.ref, 0) >= _PROBES
+        return time.monotonic() < self._due.get(model.ref, 0)
 
     async def discover(self, model: Model, endpoint: Endpoint | None) -> None:
         if self.knows(model):
@@ -80,9 +87,10 @@ class Servers:
         limits = self.limits(model)
         if endpoint and (not model.is_listed or urlsplit(endpoint.url).hostname in _LOOPBACK):
             await _probe(Target(model=model, endpoint=endpoint), limits)
-        # These two know their window only once the model is loaded.
-        is_settled = limits.window or limits.kind not in ("ollama", "lmstudio")
-        self._asked[model.ref] = _PROBES if is_settled else self._asked.get(model.ref, 0) + 1
+        # Those that truncate know their window only once the model is loaded.
+        first_look = model.ref not in self._due and limits.truncates and not limits.window
+        # A local server may be restarted with another window.
+        self._due[model.ref] = time.monotonic() + (0 if first_look else _RECHECK_SECONDS if limits.kind else math.inf)
 
 
 async def _probe(target: Target, limits: Limits) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from onward.core.entries import Pin, Rule
+from onward.core.entries import Rule
 from onward.core.frames import frame, handle
 from onward.core.ledger.facts import files, identifiers, open_jobs
 from onward.core.ledger.inherited import inherited, inherited_lines
@@ -15,7 +15,7 @@ _SECTION_TOKENS = 28
 
 
 def write_ledger(
-    branch: Branch, start: int, end: int, *, pins: Sequence[Pin], rules: Sequence[Rule], max_tokens: int
+    branch: Branch, start: int, end: int, *, pins: Sequence[str], rules: Sequence[Rule], max_tokens: int
 ) -> list[str]:
     """Return the framed sections for the messages from `start` to `end`. Only pins may exceed `max_tokens`."""
     messages = branch.messages[start:end]
@@ -28,9 +28,7 @@ def write_ledger(
         if text := separator.join(lines):
             sections.append(frame(name, text, about=about))
 
-    add(
-        "pins", "pinned by the user", filter(None, [inherited(messages[0], "pins"), *(f"- {pin.text}" for pin in pins)])
-    )
+    add("pins", "pinned by the user", filter(None, [inherited(messages[0], "pins"), *(f"- {pin}" for pin in pins)]))
     rules = [*(Rule(position=start, text=text) for text in inherited_lines(messages[0], "rules")), *rules]
     add("rules", "standing rules from the user, verbatim", _rule_lines(rules, left() * 3 // 10))
     add("jobs", "started, with no end seen", take(open_jobs(branch, start, end), left() // 6))

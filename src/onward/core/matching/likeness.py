@@ -16,6 +16,12 @@ def words(message: Message) -> str:
     return "".join((STAMP.sub("", user_voice(message)) if message.role == "user" else message.text).split())
 
 
+def gist(message: Message) -> str:
+    """Return what stays of a message whatever a client does to it: its words, and its calls less their ids."""
+    calls = (f"{part.tool}{json.dumps(_arguments(part), sort_keys=True)}" for part in message.all("call"))
+    return words(message) + "".join(calls)
+
+
 def is_alike(presented: Message, stored: Message) -> bool:
     if presented.fingerprint == stored.fingerprint:
         return True

@@ -1,21 +1,28 @@
 """Splitting a presented history into turns, less what is no part of the conversation."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from onward.core.commands import ANSWER_PREFIX, command_in, without_command
+from msgspec import Struct
+
+from onward.core.commands import ANSWER_PREFIX, STARTED_AFRESH, UNDONE, body_of, command_in, note_in, without_command
+from onward.core.entries import Note
 from onward.core.message import Message
 from onward.core.view import ACKNOWLEDGEMENT, Writer
 
 _TRANSIENT = ("<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>", "<<<END_OPENCLAW_INTERNAL_CONTEXT>>>")
 
 
-class Run(NamedTuple):
-    """An assistant's turn, or all that lies between two of them. `start` is its index in the request."""
+class Run(Struct):
+    """An assistant's turn, or all that lies between two of them. `start` is its index in the request.
+
+    `notes` are the pins made by command before its messages, and `reset_at` counts its messages before a `/new`.
+    """
 
     start: int
     is_reply: bool
-    messages: list[Message]
+    messages: list[Message] = []
+    notes: list[Note] = []
+    reset_at: int | None = None
 
 
 def durable_length(messages: Sequence[Message]) -> int:
@@ -37,25 +44,42 @@ def after_opening(messages: Sequence[Message]) -> int:
     return index + (index < len(messages) and messages[index].text == ACKNOWLEDGEMENT)
 
 
-def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer) -> list[Run]:
-    """Chat commands with their answers, and pins that came back in a view, are left out."""
+def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer) -> tuple[list[Run], list[Note]]:
+    """Leave out chat commands, their answers and echoed pins. Also return the pins that no message follows yet."""
     runs: list[Run] = []
-    index = start
-    while index < end:
-        kept, step = [messages[index]], 1
-        if kept[0].role == "user":
-            following = messages[index + 1] if index + 1 < end else None
-            if following and following.role == "assistant" and _answers_command(following, kept[0]):
-                kept, step = without_command(kept[0], writer), 2
-            elif kept[0].text.startswith("<onward-pin ") and kept[0].text.endswith("</onward-pin>"):
-                kept = []
-        for message in kept:
-            if not runs or runs[-1].is_reply != (message.role == "assistant"):
-                runs.append(Run(index, message.role == "assistant", []))
-            runs[-1].messages.append(message)
-        index += step
-    return runs
+    notes: list[Note] = []
+    resets: list[tuple[int, int]] = []
+
+    def add(index: int, message: Message) -> None:
+        if not runs or runs[-1].is_reply != (message.role == "assistant"):
+            runs.append(Run(index, message.role == "assistant"))
+        runs[-1].messages.append(message)
+
+    indexes = iter(range(start, end))
+    for index in indexes:
+        message = messages[index]
+        if index + 1 < end and _answers_command(messages[index + 1], message):
+            for rest in without_command(message, writer):
+                add(index, rest)
+            answer = messages[next(indexes)]
+            notes += note_in(answer)
+            if body_of(answer).startswith(STARTED_AFRESH) and runs:
+                notes, resets = [], [*resets, (len(runs) - 1, len(runs[-1].messages))]
+            elif body_of(answer).startswith(UNDONE.format("reset")):
+                resets = resets[:-1]
+        elif not (message.role == "user" and _is_echoed_pin(message.text)):
+            add(index, message)
+            runs[-1].notes += notes
+            notes = []
+    for number, offset in resets:
+        runs[number].reset_at = offset
+    return runs, notes
+
+
+def _is_echoed_pin(text: str) -> bool:
+    return text.startswith("<onward-pin ") and text.endswith("</onward-pin>")
 
 
 def _answers_command(reply: Message, question: Message) -> bool:
-    return reply.text.lstrip().startswith(ANSWER_PREFIX) and command_in(question) is not None
+    is_reply = reply.role == "assistant" and question.role == "user"
+    return is_reply and reply.text.lstrip().startswith(ANSWER_PREFIX) and command_in(question) is not None

@@ -1,0 +1,80 @@
+"""Reports put into words, for the chat and the terminal."""
+
+import re
+from collections.abc import Sequence
+
+from onward.engine.reports import LARGEST_PARTS, Breakdown, Report, Share, Spending, Status
+
+_BAR_WIDTH = 24
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
+
+
+def verbatim(text: str) -> str:
+    """Fence text so that a chat client shows it as it is, whatever backticks it holds."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def compaction(report: Report) -> str:
+    if not report.compacted:
+        return f"Not compacted: {report.reason}. The request is about {report.tokens_before:,} tokens."
+    cost = "" if report.cost_usd is None else f" for {dollars(report.cost_usd)}"
+    return (
+        f"Compacted from {report.tokens_before:,} to about {report.tokens_after:,} tokens, instructions and tools "
+        f"included. {report.model} wrote the summary ({report.route}){cost}. "
+        "/context summary shows it, and /undo takes it back."
+    )
+
+
+def status(state: Status) -> str:
+    window = (
+        f" of {state.window_tokens:,} ({state.context_tokens / state.window_tokens:.0%})" if state.window_tokens else ""
+    )
+    latest = f"; the latest is {state.summary_route}" if state.summary_route else ""
+    lines = [
+        ("Model", state.model),
+        ("Context", f"{state.context_tokens:,} tokens{window or '; the window is not known'}"),
+        ("Compactions", f"{state.compactions}{latest}{f', by {state.summary_model}' * bool(state.summary_model)}"),
+        ("Cache hits", "not reported" if state.cache_hit_rate is None else f"{state.cache_hit_rate:.0%} of input"),
+        ("Background", "a summary is being written" * state.preparing),
+        ("Degraded", state.degraded and f"the checkpoint has no summary yet. {state.degraded}"),
+        ("Last summary failed", state.failure * (state.failure != state.degraded)),
+        *(("Warning", warning) for warning in state.warnings),
+        *(("Pin", pin) for pin in state.pins),
+    ]
+    return "\n".join(f"- {name}: {value}" for name, value in lines if value)
+
+
+def spending(conversation: Spending, housekeeping: Spending) -> str:
+    def line(name: str, spent: Spending) -> str:
+        unknown = f" ({spent.unpriced_calls:,} of them with no known price or usage)" * bool(spent.unpriced_calls)
+        return (
+            f"- {name}: {dollars(spent.cost_usd)} for {spent.calls:,} call{'s' * (spent.calls != 1)}{unknown}; "
+            f"{spent.input_tokens:,} tokens in, {spent.cache_read_tokens:,} of them cached, {spent.output_tokens:,} out"
+        )
+
+    return f"{line('Conversation', conversation)}\n{line('Housekeeping', housekeeping)}"
+
+
+def breakdown(filled: Breakdown, *, detail: bool) -> list[str]:
+    size = f"{filled.messages:,} messages, about {filled.tokens:,} tokens"
+    if filled.window_tokens:
+        size += f": {filled.tokens / filled.window_tokens:.0%} of {filled.model}'s {filled.window_tokens:,}"
+    lines = [size, *_table("By kind", filled.kinds, filled.tokens)]
+    if detail:
+        lines += _table("Calls and results, by tool", filled.tools[:LARGEST_PARTS], filled.tokens)
+        lines += _table("Tool definitions", filled.tool_definitions, filled.tokens)
+        lines += _table("Largest parts", filled.largest, filled.tokens)
+    return lines
+
+
+def _table(title: str, shares: Sequence[Share], total: int) -> list[str]:
+    rows = []
+    for share in shares:
+        name = " ".join(share.name.split())[:40] + f" ({share.count:,})" * (share.count > 1)
+        part = share.tokens / max(total, 1)
+        rows.append(f"  {name:<40}{share.tokens:>10,}{part:>6.0%}  {'#' * round(_BAR_WIDTH * part)}".rstrip())
+    return ["", title, *rows] if rows else []

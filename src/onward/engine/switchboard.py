@@ -1,0 +1,170 @@
+"""Many callers' sessions behind one door: whose request this is, and which conversation it continues."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from onward.config import Config
+from onward.core.errors import InputError, OnwardError, SummaryError
+from onward.core.jsontext import Json
+from onward.core.keys import full_key
+from onward.core.message import Message
+from onward.core.state import applicable
+from onward.engine import controls
+from onward.engine.compactor import Compaction
+from onward.engine.conversation import Overlap
+from onward.engine.engine import Engine
+from onward.engine.relay import Relay, pass_through, refusal, with_headers
+from onward.engine.reports import Report
+from onward.engine.traces import Traces
+from onward.models.calls import CallError, call_model
+from onward.models.http import Endpoint, HttpReply, HttpRequest, Send, origin
+from onward.models.requests import cold_request
+from onward.models.resolver import Target
+from onward.models.server import Servers
+from onward.store import Store
+from onward.store.directory import Directory, Found, Owner
+from onward.wire.base import Wire
+
+OPEN_SESSIONS = 256
+_PROBE_SECONDS = 60
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    """Who sent a request. `key` names a session outright, and `hint` is a known client's own id for it."""
+
+    credential: str
+    end_user: str = ""
+    key: str | None = None
+    hint: str | None = None
+    agent: str | None = None
+    trusted: bool = False
+
+    def __repr__(self) -> str:
+        return f"Caller(key={self.key!r}, hint={self.hint!r})"
+
+
+class Switchboard:
+    def __init__(self, config: Config, store: Store, clock: Callable[[], float] = time.time) -> None:
+        self._config = config
+        self._store = store
+        self._clock = clock
+        self._directory = Directory(store)
+        self._engines: dict[int, Engine] = {}
+        self._clients: dict[int, Endpoint] = {}
+        """Each session's last credential, for housekeeping. It is kept nowhere else."""
+        self._servers: dict[bytes, Servers] = {}
+        self._accepted: set[tuple[bytes, str]] = set()
+
+    async def relay(self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send) -> HttpReply:
+        owner = Owner(self._directory.digest(caller.credential), self._directory.digest(caller.end_user))
+        try:
+            if wire.is_server_managed(body):
+                return await pass_through(request, send)
+            envelope, history = wire.split(body)
+            traces = Traces(wire, history, self._directory.digest)
+            session = self._find(
+                caller, owner, traces, lambda found: self._engine(found).conversation.overlap(wire, envelope, history)
+            )
+            engine = self._engine(session)
+        except OnwardError as error:
+            return refusal(wire, error)
+
+        def note_reply(reply: list[Message]) -> None:
+            self._directory.note_reply(session, traces.answered_by(reply), is_main=engine.conversation.is_on_main)
+
+        engine.meter.servers = self._servers.setdefault(owner.credential, Servers())
+        engine.housekeeper.author.permit = None if caller.trusted else partial(self._verify, owner.credential)
+        relay = Relay(engine, wire, request, send, commands=True, on_reply=note_reply)
+        self._clients[session.id] = relay.client
+        reply = await relay.run(body)
+        if relay.was_accepted:
+            self._accepted.add((owner.credential, origin(request.url)))
+        return with_headers(reply, {"x-onward-session": session.key.encode("ascii", "backslashreplace").decode()})
+
+    async def compact(self, key: str, ask: Compaction) -> Report:
+        """Compact a session's main line for the gateway's owner, with the session's last credential if it has one."""
+        if (session := self._directory.by_key(key)) is None:
+            raise InputError(f'There is no session "{key}".')
+        engine = self._engine(session)
+        engine.follow_main(self._clients.get(session.id))
+        engine.housekeeper.author.permit = None
+        return await controls.compact(engine, ask)
+
+    async def forget(self, key: str) -> None:
+        if session := self._directory.by_key(key):
+            self._clients.pop(session.id, None)
+            if engine := self._engines.pop(session.id, None):
+                engine.housekeeper.cancel()
+                await engine.housekeeper.wait()
+
+    async def wait(self) -> None:
+        await asyncio.gather(*(engine.housekeeper.wait() for engine in self._engines.values()))
+
+    async def close(self) -> None:
+        """Stop background work. Finished summaries and parts of them are already saved."""
+        for engine in self._engines.values():
+            engine.housekeeper.cancel()
+        await self.wait()
+
+    def _find(self, caller: Caller, owner: Owner, traces: Traces, overlap: Callable[[Found], Overlap]) -> Found:
+        name = caller.key or caller.hint
+        key, agent = full_key(name or f"chat-{secrets.token_hex(4)}", caller.agent)
+        name = key if name else None
+        if name and (named := self._directory.by_name(owner, name)):
+            return named
+        known = self._by_content(owner, key.removesuffix(key.split(":", 2)[2]), traces, overlap)
+        if known and not name:
+            return known
+        if not known and (newest := next(traces.presented(), None)):
+            for rotated in self._directory.waiting_on(owner, name, newest):
+                if full_key(rotated.key, None)[1].casefold() == agent.casefold() and overlap(rotated).is_whole:
+                    self._directory.hand_over(rotated, owner)
+                    return rotated
+        created = self._directory.create(owner, key, name, self._clock())
+        if known and not (shared := overlap(known)).has_slid:
+            directives = applicable(self._engine(known).conversation.log.directives, shared.branch)
+            self._directory.fork(known, created, [*shared.branch.ids, *(entry.id for entry in directives)])
+        return created
+
+    def _by_content(
+        self, owner: Owner, prefix: str, traces: Traces, overlap: Callable[[Found], Overlap]
+    ) -> Found | None:
+        for trace in traces.presented():
+            found = [each for each in self._directory.by_reply(owner, trace) if each.session.key.startswith(prefix)]
+            if len(found) == 1 and found[0].same_opening:
+                return found[0].session
+            depths = [len(overlap(each.session).branch) for each in found]
+            best = [
+                each
+                for each, depth in zip(found, depths, strict=True)
+                if depth == max(depths) and (depth or each.same_opening)
+            ]
+            if best:
+                # Among twins only one that stopped at this very reply has nothing more to give away.
+                return next((each.session for each in best if each.is_latest or len(best) == 1), None)
+        return None
+
+    def _engine(self, session: Found) -> Engine:
+        engine = self._engines.pop(session.id, None)
+        if engine is None:
+            idle = [each for each, open_ in self._engines.items() if not open_.housekeeper.is_busy]
+            for oldest in idle[: max(len(self._engines) + 1 - OPEN_SESSIONS, 0)]:
+                del self._engines[oldest]
+            engine = Engine(session.key, session.key.split(":")[1], self._config, self._store, clock=self._clock)
+        self._engines[session.id] = engine
+        return engine
+
+    async def _verify(self, credential: bytes, own: Target) -> None:
+        """Let a caller spend the gateway's own keys only once its provider has accepted the caller's."""
+        if (credential, origin(own.endpoint.url)) in self._accepted:
+            return
+        try:
+            await call_model(own.endpoint, cold_request(own, "Answer in one word.", "Ready?", 16, {}), _PROBE_SECONDS)
+        except CallError as error:
+            raise SummaryError(f"not used until the client's own credential is accepted ({error})") from error
+        self._accepted.add((credential, origin(own.endpoint.url)))

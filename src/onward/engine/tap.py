@@ -1,0 +1,59 @@
+"""Reading a streamed reply while it is passed on."""
+
+from collections.abc import AsyncIterator, Callable
+
+from msgspec.structs import replace
+
+from onward.core.jsontext import Json
+from onward.models.http import HttpReply
+from onward.wire.base import Wire
+from onward.wire.errors import Fault, classify
+from onward.wire.sse import EventDecoder
+
+
+class Tap:
+    """Calls `on_whole` once with the reply's body, unless the stream fails or is abandoned."""
+
+    def __init__(self, wire: Wire, reply: HttpReply, on_whole: Callable[[Json], None]) -> None:
+        self._reply = reply
+        self._on_whole: Callable[[Json], None] | None = on_whole
+        self._decoder = EventDecoder()
+        self._reader = wire.stream_reader()
+        self._usage_follows = wire.api == "openai-completions"
+        self._held: list[bytes] = []
+
+    async def open(self) -> tuple[HttpReply, Fault | None]:
+        """Hold back the opening events until it is clear whether an answer or an error follows."""
+        reader = self._reader
+        try:
+            while not (reader.started or reader.finished or reader.error) and (chunk := await self._next()) is not None:
+                self._held.append(chunk)
+        except BaseException:
+            await self._reply.close()
+            raise
+        fault = classify(200, reader.error) if reader.error and not reader.started else None
+        return replace(self._reply, chunks=self._chunks(), close=self._close), fault
+
+    async def _next(self) -> bytes | None:
+        chunk = await anext(self._reply.chunks, None)
+        for event in self._decoder.feed(chunk or b""):
+            self._reader.feed(event)
+        # Before the last event goes out, since the client may send its next request at once.
+        if chunk is None or not self._usage_follows or chunk.rstrip().endswith(b"[DONE]"):
+            self._finish()
+        return chunk
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        for held in self._held:
+            yield held
+        while (chunk := await self._next()) is not None:
+            yield chunk
+
+    async def _close(self) -> None:
+        self._finish()
+        await self._reply.close()
+
+    def _finish(self) -> None:
+        if self._on_whole and self._reader.finished and not self._reader.error:
+            on_whole, self._on_whole = self._on_whole, None
+            on_whole(self._reader.body())

@@ -1,0 +1,46 @@
+"""The marks by which a history can be traced to the session that relayed its replies."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice
+
+from onward.core.jsontext import Json
+from onward.core.matching.likeness import gist
+from onward.core.message import Message
+from onward.engine.thread import read_message
+from onward.store.directory import Trace
+from onward.wire.base import Wire
+
+_REPLIES_TRIED = 40
+
+
+class Traces:
+    """Reads only the ends of a history, so that finding its session takes no longer as it grows."""
+
+    def __init__(self, wire: Wire, history: Sequence[Json], digest: Callable[[str], bytes]) -> None:
+        self._wire = wire
+        self._history = history
+        self._digest = digest
+        asked = (turn for is_reply, turn in self._turns(range(len(history))) if not is_reply)
+        self._opening = self._of(next(asked, []))
+
+    def presented(self) -> Iterator[Trace]:
+        """Yield the traces of the replies in the history, newest first."""
+        reply: list[Message] = []
+        for is_reply, turn in islice(self._turns(range(len(self._history) - 1, -1, -1)), 2 * _REPLIES_TRIED):
+            if is_reply:
+                reply = turn[::-1]
+            elif reply:
+                yield Trace(self._of(reply), self._opening, self._of(turn[::-1]))
+
+    def answered_by(self, reply: Sequence[Message]) -> Trace:
+        backwards = self._turns(range(len(self._history) - 1, -1, -1))
+        question = next((turn for is_reply, turn in backwards if not is_reply), [])
+        return Trace(self._of(reply), self._opening, self._of(question[::-1]))
+
+    def _turns(self, indexes: Iterable[int]) -> Iterator[tuple[bool, list[Message]]]:
+        messages = (read_message(self._wire, self._history[index], index) for index in indexes)
+        spoken = (message for message in messages if message.role != "system")
+        return ((is_reply, list(turn)) for is_reply, turn in groupby(spoken, lambda each: each.role == "assistant"))
+
+    def _of(self, turn: Sequence[Message]) -> bytes:
+        return self._digest("".join(map(gist, turn)))

@@ -1,0 +1,114 @@
+"""Which session belongs to which caller, and which replies the gateway has relayed in it."""
+
+from hashlib import blake2b
+from itertools import count
+from typing import NamedTuple
+
+from onward.store.sqlite import Store
+
+_CANDIDATES = 6
+
+
+class Owner(NamedTuple):
+    """Salted hashes of a credential and of the end user that a request names."""
+
+    credential: bytes
+    end_user: bytes
+
+
+class Trace(NamedTuple):
+    """Digests of a reply, of the first message of its conversation, and of the message that it answered."""
+
+    reply: bytes
+    opening: bytes
+    question: bytes
+
+
+class Found(NamedTuple):
+    id: int
+    key: str
+
+
+class Candidate(NamedTuple):
+    session: Found
+    same_opening: bool
+    same_question: bool
+    is_latest: bool
+
+
+class Directory:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        with store.connection() as db:
+            (self._salt,) = db.execute("SELECT salt FROM secrets").fetchone()
+
+    def digest(self, text: str) -> bytes:
+        return blake2b(text.encode(errors="surrogatepass"), key=self._salt, digest_size=16).digest()
+
+    def by_key(self, key: str) -> Found | None:
+        return self._one("key = ?", key)
+
+    def by_name(self, owner: Owner, name: str) -> Found | None:
+        return self._one("credential = ? AND end_user = ? AND name = ?", *owner, name)
+
+    def by_reply(self, owner: Owner, trace: Trace) -> list[Candidate]:
+        """List the owner's sessions that relayed this reply after this opening or question, likeliest first."""
+        query = """
+            SELECT s.id, s.key, max(r.opening = :opening), max(r.question = :question), s.last_reply = :whole,
+                max((r.opening = :opening) + (r.question = :question)) AS likeness
+            FROM (
+                SELECT * FROM replies WHERE reply = :reply AND opening = :opening
+                UNION ALL SELECT * FROM replies WHERE reply = :reply AND question = :question
+            ) AS r JOIN sessions AS s ON s.id = r.session
+            WHERE s.credential = :credential AND s.end_user = :end_user
+            GROUP BY s.id ORDER BY likeness DESC, 5 DESC, s.updated_at DESC LIMIT :limit
+        """
+        values = trace._asdict() | owner._asdict() | {"whole": b"".join(trace), "limit": _CANDIDATES}
+        with self._store.connection() as db:
+            rows = db.execute(query, values).fetchall()
+        return [Candidate(Found(*row[:2]), *map(bool, row[2:5])) for row in rows if row[5] == rows[0][5]]
+
+    def waiting_on(self, owner: Owner, name: str | None, trace: Trace) -> list[Found]:
+        """List the same end user's sessions, under other credentials, whose latest reply this is."""
+        query = (
+            "SELECT id, key FROM sessions WHERE last_reply = ? AND credential != ? AND end_user = ? AND name IS ? "
+            "ORDER BY updated_at DESC LIMIT ?"
+        )
+        with self._store.connection() as db:
+            return [Found(*row) for row in db.execute(query, (b"".join(trace), *owner, name, _CANDIDATES))]
+
+    def hand_over(self, session: Found, owner: Owner) -> None:
+        with self._store.connection() as db:
+            db.execute("UPDATE sessions SET credential = ? WHERE id = ?", (owner.credential, session.id))
+
+    def create(self, owner: Owner, key: str, name: str | None, now: float) -> Found:
+        """Add a session. A key that someone else has gets a suffix, so that keys stay unique."""
+        insert = (
+            "INSERT INTO sessions (key, created_at, credential, end_user, name) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT DO NOTHING RETURNING id, key"
+        )
+        numbers = count(2)
+        with self._store.connection() as db:
+            attempt = key
+            while not (rows := db.execute(insert, (attempt, now, *owner, name)).fetchall()):
+                if name and (found := self.by_name(owner, name)):
+                    return found
+                attempt = f"{key}~{next(numbers)}"
+        return Found(*rows[0])
+
+    def fork(self, source: Found, copy: Found, entries: list[int]) -> None:
+        query = "INSERT INTO entries SELECT ?, id, type, entry, payload FROM entries WHERE session = ? AND id = ?"
+        with self._store.connection(), self._store.transaction() as db:
+            db.executemany(query, ((copy.id, source.id, entry) for entry in entries))
+            db.execute("UPDATE sessions SET forked_from = ? WHERE id = ?", (source.id, copy.id))
+
+    def note_reply(self, session: Found, trace: Trace, *, is_main: bool) -> None:
+        with self._store.connection(), self._store.transaction() as db:
+            db.execute("INSERT INTO replies VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*trace, session.id))
+            if is_main:
+                db.execute("UPDATE sessions SET last_reply = ? WHERE id = ?", (b"".join(trace), session.id))
+
+    def _one(self, condition: str, *values: object) -> Found | None:
+        with self._store.connection() as db:
+            row = db.execute(f"SELECT id, key FROM sessions WHERE {condition}", values).fetchone()
+        return Found(*row) if row else None
