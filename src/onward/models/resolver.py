@@ -14,7 +14,7 @@ from onward.models.traits import traits_of
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES
 
-_BUILT_IN: dict[str, tuple[Api, str]] = {
+BUILT_IN: dict[str, tuple[Api, str]] = {
     "anthropic": ("anthropic-messages", "https://api.anthropic.com"),
     "openai": ("openai-completions", "https://api.openai.com/v1"),
 }
@@ -43,7 +43,7 @@ class Resolver:
         """Look up a `provider/model`, an alias or an unambiguous bare name."""
         ref = self._aliases.get(ref.casefold(), ref)
         name, _, model_id = ref.partition("/")
-        known = {each.casefold(): each for each in (*_BUILT_IN, *self._providers)}
+        known = {each.casefold(): each for each in (*BUILT_IN, *self._providers)}
         if model_id and name.casefold() in known:
             model = self._model(known[name.casefold()], model_id)
         elif not (model := self.describe(ref)).provider:
@@ -56,7 +56,7 @@ class Resolver:
                 f'"{ref}" is not an alias or a known model.{_near(ref, self._aliases)} Write provider/model.'
             )
         offered = [listed.id for listed in self._settings(model.provider).models]
-        if model.provider in _BUILT_IN and not self._settings(model.provider).base_url:
+        if model.provider in BUILT_IN and not self._settings(model.provider).base_url:
             is_offered = model.is_listed and model.traits.vendor in (model.provider, None)
             offered += [] if is_offered else listed_models(model.provider)
         else:
@@ -81,9 +81,9 @@ class Resolver:
             if same_place or (not provider.base_url and conversation.model.provider == model.provider):
                 return Target(model=model, endpoint=conversation.endpoint)
 
-        api, base_url = _BUILT_IN.get(model.provider, ("openai-completions", ""))
+        api, base_url = BUILT_IN.get(model.provider, ("openai-completions", ""))
         key = provider.api_key
-        if model.provider in _BUILT_IN:
+        if model.provider in BUILT_IN:
             variable = model.provider.upper()
             base_url = os.environ.get(f"{variable}_BASE_URL") or base_url
             key = key or os.environ.get(f"{variable}_API_KEY", "").strip()
@@ -102,16 +102,24 @@ class Resolver:
         return Model(provider=provider, id=model_id, settings=listed)
 
 
-def _endpoint(wire: Wire, base_url: str, key: str | None, extra: Mapping[str, str]) -> Endpoint:
+def api_root(wire: Wire, base_url: str) -> str:
+    """Return the URL that a format's paths, such as `/messages`, are appended to."""
     base_url = base_url.rstrip("/")
+    return base_url.removesuffix("/v1") + "/v1" if wire.api == "anthropic-messages" else base_url
+
+
+def provider_headers(wire: Wire, key: str | None, extra: Mapping[str, str]) -> dict[str, str]:
+    """Return the key in the header that the format expects, and the provider's configured headers."""
+    name, value = ("x-api-key", key) if wire.api == "anthropic-messages" else ("authorization", f"Bearer {key}")
+    return ({name: value} if key and value else {}) | {name.lower(): value for name, value in extra.items()}
+
+
+def _endpoint(wire: Wire, base_url: str, key: str | None, extra: Mapping[str, str]) -> Endpoint:
     headers = {"content-type": "application/json"}
     if wire.api == "anthropic-messages":
-        base_url = base_url.removesuffix("/v1") + "/v1"
-        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
-    elif key:
-        headers["authorization"] = f"Bearer {key}"
-    headers |= {name.lower(): value for name, value in extra.items()}
-    return Endpoint(wire=wire, url=base_url + wire.path, headers=headers)
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    headers |= provider_headers(wire, key, extra)
+    return Endpoint(wire=wire, url=api_root(wire, base_url) + wire.path, headers=headers)
 
 
 def _near(name: str, candidates: Iterable[str]) -> str:

@@ -1,0 +1,78 @@
+"""`onward gateway`."""
+
+import logging
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from onward.cli.options import ConfigOption
+from onward.cli.output import printable, say
+from onward.config import Config, load_config
+
+if TYPE_CHECKING:
+    from onward.gateway.server import Gateway
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def gateway(
+    *, port: int | None = None, upstream: str | None = None, bind: str | None = None, config: ConfigOption = None
+) -> None:
+    """Give any client endless context: run a proxy, and point the client's base URL at it.
+
+    Parameters
+    ----------
+    port
+        Default: gateway.port, or 18790. With 0, any free port.
+    upstream
+        The base URL for models that no configured provider serves, such as http://127.0.0.1:11434.
+    bind
+        "loopback", "lan" or an IP address. Beyond loopback every request needs the gateway's token.
+    """
+    import asyncio  # Other commands start faster without it and the server.
+
+    settings = load_config(config)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger = logging.getLogger("onward")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    asyncio.run(_serve(settings, upstream, port, bind))
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record)).replace("\n", "\\n")
+
+
+async def _serve(config: Config, upstream: str | None, port: int | None, bind: str | None) -> None:
+    import asyncio
+
+    from onward.gateway.server import GRACE_SECONDS, open_gateway
+
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+    async with open_gateway(config, upstream, port=port, bind=bind) as running:
+        say(_directions(running, config), sys.stdout)
+        await stopping.wait()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        say(f"Stopping. Answers under way have {GRACE_SECONDS:.0f} s to finish; interrupt again to stop at once.")
+
+
+def _directions(running: "Gateway", config: Config) -> str:
+    from onward.gateway.address import is_loopback
+    from onward.gateway.runtime import token_path
+
+    address = running.address
+    lines = [
+        f"Onward's gateway is listening on {address.url}. Point a client at it:",
+        f"  export ANTHROPIC_BASE_URL={address.url}",
+        f"  export OPENAI_BASE_URL={address.url}/v1",
+    ]
+    if running.needs_token:
+        when = "For a provider whose key it holds" if is_loopback(address.host) else f"As it is bound to {address.host}"
+        source = "gateway.auth.token" if config.gateway.auth.token else f"the token in {token_path()}"
+        lines.append(f"{when}, send {source} as the API key or in X-Onward-Token.")
+    return "\n".join(lines)

@@ -1,0 +1,49 @@
+"""The control API, through which commands reach the sessions that the gateway holds in memory."""
+
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from onward.core.errors import InputError
+from onward.core.jsontext import to_bytes
+from onward.engine.compactor import Compaction
+from onward.engine.relay import parse_body
+from onward.engine.switchboard import Switchboard
+from onward.gateway.errors import RefusedError
+from onward.gateway.messages import read_body
+from onward.models.http import HttpReply
+
+_Shape = TypeVar("_Shape")
+
+
+class _Target(msgspec.Struct, frozen=True):
+    key: str
+
+
+class _Order(_Target, frozen=True):
+    ask: Compaction = Compaction()
+
+
+async def control(request: web.BaseRequest, action: str, switchboard: Switchboard, instance: str) -> HttpReply:
+    match request.method, action:
+        case "POST", "instance":
+            return json_reply({"instance": instance})
+        case "POST", "compact":
+            order = await _arguments(request, _Order)
+            return json_reply(msgspec.to_builtins(await switchboard.compact(order.key, order.ask)))
+        case "POST", "forget":
+            await switchboard.forget((await _arguments(request, _Target)).key)
+            return json_reply({"ok": True})
+    raise RefusedError(404, "The control API has no such call. POST to /onward/compact or /onward/forget.")
+
+
+def json_reply(body: object) -> HttpReply:
+    return HttpReply.whole(200, {"content-type": "application/json"}, to_bytes(body))
+
+
+async def _arguments(request: web.BaseRequest, shape: type[_Shape]) -> _Shape:
+    try:
+        return msgspec.convert(parse_body(await read_body(request)), shape)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The control call cannot be read: {error}.") from None

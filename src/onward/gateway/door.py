@@ -1,0 +1,96 @@
+"""Every request's way in and out: the checks, who answers, the errors and the log line."""
+
+import asyncio
+import logging
+import traceback
+
+from aiohttp import web
+
+from onward.core.errors import InputError, OnwardError
+from onward.engine.relay import ACTION_HEADER, rejection
+from onward.engine.switchboard import Switchboard
+from onward.gateway.control import control, json_reply
+from onward.gateway.errors import RefusedError, UpstreamError
+from onward.gateway.guard import TOKEN_ADVICE, identify, is_same_secret, refuse_web_pages
+from onward.gateway.messages import end_to_end, read_body, start_response, stream
+from onward.gateway.proxy import Proxy
+from onward.gateway.runtime import CONTROL_PATH, TOKEN_HEADER, Runtime
+from onward.gateway.visit import Visit
+from onward.models.http import HttpReply
+
+logger = logging.getLogger("onward.gateway")
+
+_HEALTH_PATHS = ("/healthz", "/api/hello")
+_CUT_SHORT = "The connection closed before the answer ended."
+_ERROR_CODES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
+
+
+class Door:
+    def __init__(self, proxy: Proxy, switchboard: Switchboard, runtime: Runtime, token: str, on_loopback: bool) -> None:
+        self._proxy = proxy
+        self._switchboard = switchboard
+        self._runtime = runtime
+        self._token = token
+        self._on_loopback = on_loopback
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        visit = Visit(request.method, request.rel_url.raw_path, request.headers)
+        try:
+            try:
+                reply = await self._answer(request, visit)
+            except Exception as error:
+                reply = _failure(visit, error)
+            visit.status = reply.status
+            visit.session = reply.headers.get("x-onward-session", "")
+            visit.action = reply.headers.get(ACTION_HEADER, "")
+            response = start_response(reply)
+            try:
+                await stream(request, response, reply)
+            except Exception as error:
+                visit.trouble = _trouble(error)
+            return response
+        except asyncio.CancelledError:
+            visit.trouble = _CUT_SHORT
+            raise
+        finally:
+            is_routine = visit.status == 200 and visit.path in (*_HEALTH_PATHS, f"{CONTROL_PATH}/instance")
+            logger.log(logging.DEBUG if is_routine else logging.INFO, "%s", visit.log_line())
+
+    async def _answer(self, request: web.BaseRequest, visit: Visit) -> HttpReply:
+        refuse_web_pages(request.headers, on_loopback=self._on_loopback)
+        visit.check_path()
+        visitor = identify(end_to_end(request.headers.items()), self._token)
+        if visit.path.startswith(f"{CONTROL_PATH}/"):
+            if not (visitor.trusted or is_same_secret(request.headers.get(TOKEN_HEADER, ""), self._runtime.secret)):
+                raise RefusedError(401, f"The control API is not open to every client. {TOKEN_ADVICE}")
+            action = visit.path.removeprefix(f"{CONTROL_PATH}/")
+            return await control(request, action, self._switchboard, self._runtime.instance)
+        if not (self._on_loopback or visitor.trusted):
+            raise RefusedError(401, f"The gateway listens beyond loopback. {TOKEN_ADVICE}")
+        if visit.path in _HEALTH_PATHS:
+            return json_reply({"ok": True})
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            raise RefusedError(426, "The gateway does not relay WebSockets. Send the request over HTTP.")
+        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return await self._proxy.forward(visit, visitor, request.rel_url.raw_query_string, await read_body(request))
+
+
+def _failure(visit: Visit, error: Exception) -> HttpReply:
+    visit.trouble = _trouble(error)
+    if isinstance(error, OnwardError):
+        status = error.status if isinstance(error, RefusedError) else 400 if isinstance(error, InputError) else 500
+        return rejection(visit.wire, str(error), status, _ERROR_CODES.get(status, "onward_error"))
+    return rejection(visit.wire, visit.trouble, 502 if isinstance(error, UpstreamError) else 500, "api_error")
+
+
+def _trouble(error: Exception) -> str:
+    """Describe an error for the log. Only the gateway's own messages are sure to quote nothing private."""
+    if isinstance(error, RefusedError | UpstreamError):
+        return str(error)
+    if isinstance(error, OnwardError):
+        return type(error).__name__
+    if isinstance(error, ConnectionError):
+        return _CUT_SHORT
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"Unexpected {type(error).__name__} in {frame.name}, line {frame.lineno}. Please report this bug."

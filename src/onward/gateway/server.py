@@ -1,0 +1,99 @@
+"""Starting and stopping the gateway."""
+
+import logging
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from aiohttp import web
+from msgspec import Struct
+
+from onward.config import Config
+from onward.core.errors import ConfigError
+from onward.engine.switchboard import Switchboard
+from onward.gateway.address import Address, is_loopback, listen
+from onward.gateway.door import Door
+from onward.gateway.proxy import Proxy
+from onward.gateway.routing import Router
+from onward.gateway.runtime import Runtime, announced, sole_gateway, stored_token
+from onward.gateway.upstream import Upstream
+from onward.models.resolver import BUILT_IN
+from onward.store import Store
+
+GRACE_SECONDS = 20.0
+
+_LONGEST_HEADER_BYTES = 64 * 1024  # Some bearer tokens pass aiohttp's 8 KB.
+
+
+class Gateway(Struct, frozen=True, kw_only=True):
+    address: Address
+    token: str
+    switchboard: Switchboard
+    needs_token: bool
+
+    def __repr__(self) -> str:
+        return f"Gateway({self.address.url})"
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config,
+    upstream: str | None = None,
+    *,
+    port: int | None = None,
+    bind: str | None = None,
+    grace_seconds: float = GRACE_SECONDS,
+) -> AsyncIterator[Gateway]:
+    """Serve until the block ends, and then give the answers under way `grace_seconds` to finish."""
+    settings, router = config.gateway, Router(config, upstream)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(sole_gateway())
+        listener = stack.enter_context(listen(bind or settings.bind, settings.port if port is None else port))
+        address = Address(*listener.getsockname()[:2])
+        token = settings.auth.token or stored_token()
+        _refuse_loops(router, address)
+        _drop_client_variables(address, token)
+
+        store = Store()
+        stack.callback(store.close)
+        pool = Upstream()
+        stack.push_async_callback(pool.close)
+        switchboard = Switchboard(config, store)
+        stack.push_async_callback(switchboard.close)
+
+        on_loopback = is_loopback(address.host)
+        runtime = Runtime(url=address.url, instance=secrets.token_hex(16), secret=secrets.token_urlsafe(32))
+        door = Door(Proxy(router, switchboard, pool.send), switchboard, runtime, token, on_loopback)
+        # aiohttp waits this long twice before it cancels a handler.
+        runner = web.ServerRunner(_server(door), shutdown_timeout=grace_seconds / 2)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
+        stack.enter_context(announced(runtime))
+        needs_token = not on_loopback or any(each and each.holds_key for each in (router.upstream, *router.providers))
+        yield Gateway(address=address, token=token, switchboard=switchboard, needs_token=needs_token)
+
+
+def _server(door: Door) -> web.Server:
+    # aiohttp's report of a malformed request quotes the offending line, which may hold a credential.
+    silent = logging.Logger("onward.gateway.parser", logging.CRITICAL)
+    return web.Server(
+        door.handle, handler_cancellation=True, access_log=None, logger=silent, max_field_size=_LONGEST_HEADER_BYTES
+    )
+
+
+def _refuse_loops(router: Router, address: Address) -> None:
+    for destination in filter(None, (router.upstream, *router.providers)):
+        if address.is_target_of(destination.base_url):
+            setting = f"models.providers.{destination.name}.baseUrl" if destination.name else "--upstream"
+            raise ConfigError(f"{setting} is the gateway itself. Give the provider's URL, or choose another --port.")
+
+
+def _drop_client_variables(address: Address, token: str) -> None:
+    """A shell that was set up for the gateway's clients would send its summaries, or its token, the wrong way."""
+    for vendor in map(str.upper, BUILT_IN):
+        if address.is_target_of(os.environ.get(f"{vendor}_BASE_URL", "")):
+            del os.environ[f"{vendor}_BASE_URL"]
+        if os.environ.get(f"{vendor}_API_KEY", "").strip() == token:
+            del os.environ[f"{vendor}_API_KEY"]

@@ -1,0 +1,74 @@
+"""The connection pool through which every call to a provider goes."""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+from onward.gateway.address import is_loopback
+from onward.gateway.errors import UpstreamError
+from onward.gateway.messages import end_to_end
+from onward.models.http import HttpReply, HttpRequest, origin
+
+_CONNECT_SECONDS = 30
+_IDLE_SECONDS = 4  # Local servers drop an idle connection after five, and a POST that meets the drop is lost.
+
+
+class Upstream:
+    def __init__(self) -> None:
+        self._proxies = getproxies()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("content-type",),
+        )
+
+    async def send(self, request: HttpRequest) -> HttpReply:
+        with _explained(f"Cannot reach {origin(request.url)}"):
+            response = await self._session.request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                data=BytesIO(request.body) if request.body else None,
+                allow_redirects=False,
+                proxy=self._proxy_for(request.url),
+                timeout=aiohttp.ClientTimeout(request.timeout_seconds, sock_connect=_CONNECT_SECONDS),
+            )
+
+        async def chunks() -> AsyncIterator[bytes]:
+            with _explained(f"{origin(request.url)} broke off its answer"):
+                async for chunk in response.content.iter_any():
+                    yield chunk
+
+        async def close() -> None:
+            response.close()  # A connection that was read to its end is already back in the pool.
+
+        headers = end_to_end(response.headers.items())
+        return HttpReply(status=response.status, headers=headers, chunks=chunks(), close=close)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _proxy_for(self, url: str) -> str | None:
+        # aiohttp's `trust_env` would also add logins from ~/.netrc to the requests of any local client.
+        parts = urlsplit(url)
+        host, proxy = parts.hostname or "", self._proxies.get(parts.scheme)
+        return proxy if proxy and not (is_loopback(host) or proxy_bypass(host)) else None
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """Replace aiohttp's errors, some of which quote the whole URL or the request's headers."""
+    try:
+        yield
+    except aiohttp.ClientError as error:
+        cause = type(error).__name__
+        if isinstance(error, aiohttp.ClientConnectorDNSError):
+            cause = "unknown host"
+        elif isinstance(error, OSError) and error.errno and not isinstance(error, aiohttp.ClientSSLError):
+            cause = os.strerror(error.errno)
+        raise UpstreamError(f"{what} ({cause}). Check that the provider is up and its URL is right.") from None

@@ -1,0 +1,50 @@
+"""One request: what its path means, and the line that it leaves in the log."""
+
+import re
+import time
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from onward.gateway.errors import RefusedError
+from onward.wire.base import Wire
+from onward.wire.detect import WIRES
+
+_AGENT_PATH = re.compile(r"/agents/([^/]*)(/.*)")
+_AGENT_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_LONGEST_FIELD = 120
+
+
+class Visit:
+    """`path` is still URL-encoded, and has lost its `/agents/ID` and its query."""
+
+    def __init__(self, method: str, raw_path: str, headers: Mapping[str, str]) -> None:
+        under_agent = _AGENT_PATH.fullmatch(raw_path)
+        self.agent: str | None = under_agent[1] if under_agent else None
+        self.path: str = under_agent[2] if under_agent else raw_path
+        self.method = method
+        api_path = self.path.removeprefix("/v1").rstrip("/")
+        self.wire = _wire_of(api_path, headers)
+        self.is_conversation = method == "POST" and api_path == self.wire.path
+        if self.is_conversation:
+            self.path = f"/v1{api_path}"
+        self.status: int | None = None
+        self.session = self.model = self.action = self.trouble = ""
+        self._started = time.monotonic()
+
+    def check_path(self) -> None:
+        if self.agent is not None and not _AGENT_ID.fullmatch(self.agent):
+            raise RefusedError(400, "An agent's id is up to 64 letters, digits, dots, dashes and underscores.")
+        if not self.path.startswith("/") or ".." in unquote(self.path).split("/"):
+            raise RefusedError(400, "The path must stay within the provider's API.")
+
+    def log_line(self) -> str:
+        fields = {"session": self.session, "model": self.model, "action": self.action}
+        named = [f"{name}={value[:_LONGEST_FIELD]}" for name, value in fields.items() if value]
+        elapsed = f"{time.monotonic() - self._started:.2f}s"
+        words = [self.method, self.path[:_LONGEST_FIELD], str(self.status or "-"), *named, elapsed, self.trouble]
+        return " ".join(words).rstrip()
+
+
+def _wire_of(api_path: str, headers: Mapping[str, str]) -> Wire:
+    by_header = WIRES["anthropic-messages" if "anthropic-version" in headers else "openai-completions"]
+    return next((wire for wire in WIRES.values() if f"{api_path}/".startswith(f"{wire.path}/")), by_header)
