@@ -37,6 +37,8 @@ class Log:
         self.measured: dict[str, Call] = {}
         self.housekeeping: list[Housekeeping] = []
         self.answered: Answered | None = None
+        self.noted: dict[int, list[Note]] = {}
+        """The pins made by chat command, by the message that took them up."""
         self.chunks: dict[str, Answer] = {}
         self.failures: list[Failure] = []
         """Those since a summary was last committed."""
@@ -67,6 +69,8 @@ class Log:
                 case _:
                     if isinstance(entry, Checkpoint) and entry.through == entry.summary.through:
                         self.failures.clear()
+                    if isinstance(entry, Note) and entry.at_anchor:
+                        self.noted.setdefault(entry.anchor, []).append(entry)
                     self.directives.append(entry)
 
     def _add(self, node: Node) -> None:

@@ -182,12 +182,7 @@ class Conversation(Journal):
 
     def _take_up(self, notes: list[Note], anchor: int) -> None:
         """Log the pins that a message follows, unless an earlier request has done so."""
-        logged = [
-            entry
-            for entry in self.log.directives
-            if isinstance(entry, Note) and entry.at_anchor and entry.anchor == anchor
-        ]
-        done = [(type(entry), entry.text) for entry in logged]
+        done = [(type(entry), entry.text) for entry in self.log.noted.get(anchor, ())]
         for note in notes:
             if (type(note), note.text) in done:
                 done.remove((type(note), note.text))

@@ -78,9 +78,15 @@ class Aligner:
         whole = Match(exact[1:], run.messages) if len(exact) > len(run.messages) else None
         if whole and (leads_on(exact[-1]) or exact[-1] not in self._log.children):
             return whole
-        candidates = list(islice(self._stored_runs(parent, run), _CANDIDATES))
+        stored = islice(self._stored_runs(parent, run), _CANDIDATES)
+        # The command that made a pin may have slid off just before the first run.
+        candidates = [ids for ids in stored if self._same_pins(run, ids) or (parent and run is self._runs[0])]
         candidates.sort(key=lambda ids: not leads_on(ids[-1]))
         return next(filter(None, (self._pair(run, ids) for ids in candidates)), whole)
+
+    def _same_pins(self, run: Run, ids: list[int]) -> bool:
+        logged = {note.text for node in ids for note in self._log.noted.get(node, ())}
+        return logged == {note.text for note in run.notes}
 
     def _stored_runs(self, parent: int, run: Run) -> Iterator[list[int]]:
         """Yield the stored runs below `parent`: those that share a message with `run` first, then the newest."""

@@ -1,11 +1,14 @@
 """Splitting a presented history into turns, less what is no part of the conversation."""
 
 from collections.abc import Sequence
+from hashlib import blake2b
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onward.core.commands import ANSWER_PREFIX, STARTED_AFRESH, UNDONE, body_of, command_in, note_in, without_command
-from onward.core.entries import Note
+from onward.core.entries import Note, Pin
+from onward.core.jsontext import to_bytes
 from onward.core.message import Message
 from onward.core.view import ACKNOWLEDGEMENT, Writer
 
@@ -68,12 +71,18 @@ def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer
             elif body_of(answer).startswith(UNDONE.format("reset")):
                 resets = resets[:-1]
         elif not (message.role == "user" and _is_echoed_pin(message.text)):
-            add(index, message)
+            add(index, _following(message, notes) if notes else message)
             runs[-1].notes += notes
             notes = []
     for number, offset in resets:
         runs[number].reset_at = offset
     return runs, notes
+
+
+def _following(message: Message, notes: list[Note]) -> Message:
+    """Give a message that follows a pin a place in the tree apart from the same words without one."""
+    pins = to_bytes([(isinstance(note, Pin), note.text) for note in notes])
+    return replace(message, fingerprint=blake2b(message.fingerprint + pins, digest_size=16).digest())
 
 
 def _is_echoed_pin(text: str) -> bool:

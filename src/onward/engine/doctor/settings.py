@@ -1,0 +1,33 @@
+"""Whether the models that a configuration names are known and have a key."""
+
+from msgspec import Struct
+
+from onward.config import Config
+from onward.core.errors import ConfigError
+from onward.engine.doctor.finding import Finding
+from onward.models.catalog import Model
+from onward.models.resolver import Resolver
+
+
+class NamedModels(Struct, frozen=True):
+    usable: list[Model]
+    findings: list[Finding]
+
+
+def check_named_models(config: Config) -> NamedModels:
+    usable: list[Model] = []
+    findings: dict[str, Finding] = {}
+    agents = {f"agents.list[{index}]": config.agent(each.id) for index, each in enumerate(config.agents.list)}
+    for place, agent in ({"agents.defaults": config.agents.defaults} | agents).items():
+        resolver = Resolver(config, agent)
+        for key, refs in (("model", agent.model), ("compaction.model", agent.compaction.model)):
+            for ref in refs:
+                model = None
+                try:
+                    model = resolver.find(ref)
+                    usable.append(resolver.reach(model).model)
+                except ConfigError as error:
+                    # A known model lacks only a key, which may be set where Onward runs or come from a client.
+                    finding = Finding("warning" if model else "fault", f"{place}.{key}", str(error))
+                    findings.setdefault(str(error), finding)
+    return NamedModels(usable, list(findings.values()))

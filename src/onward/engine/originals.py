@@ -1,0 +1,128 @@
+"""Reading and searching the messages of stored sessions, on any branch and whether or not they are in the context."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Generator, Iterable
+
+from msgspec import Struct
+
+from onward.core.errors import InputError
+from onward.core.frames import handle
+from onward.core.jsontext import Json, to_text
+from onward.core.log import Branch, Log
+from onward.core.message import Part, Role
+from onward.store.sessions import StoredSession
+from onward.store.sqlite import Store
+from onward.store.transfer import read_messages
+from onward.wire.detect import WIRES
+from onward.wire.values import parse
+
+_SNIPPET_MARGIN_CHARACTERS = 50
+_HANDLE = re.compile(r"\[?m([1-9]\d{0,15})(?:@(\d{1,16}))?\]?")
+_SPEAKERS = {"call": "tool call", "result": "tool result", "thinking": "thinking", "opaque": "provider"}
+
+
+class Passage(Struct, frozen=True):
+    speaker: str
+    text: str
+
+
+class Original(Struct, frozen=True, kw_only=True):
+    handle: str
+    at: float
+    passages: list[Passage]
+    payload: Json
+
+
+class Hit(Struct, frozen=True, kw_only=True):
+    key: str
+    handle: str
+    speaker: str
+    at: float
+    snippet: str
+
+
+class Originals:
+    """One session's messages. Off the main line a position is ambiguous, so a handle adds the entry's id: `m12@57`."""
+
+    def __init__(self, store: Store, session: StoredSession) -> None:
+        self._store, self._session = store, session
+        self._log = log = Log()
+        log.extend(store.entries(session.id, 0))
+        root = (store.main_line(session.id) or {}).get("root", 0)
+        self._main = Branch(log.lineage(log.heads.get(root, 0)))
+
+    @property
+    def main_length(self) -> int:
+        return len(self._main)
+
+    def latest(self, count: int) -> list[Original]:
+        return [self.read(node) for node in self._main.ids[max(len(self._main) - count, 0) :]]
+
+    def find(self, name: str) -> Original:
+        if match := _HANDLE.fullmatch(name.strip().lower()):
+            position, node = int(match[1]), int(match[2] or 0)
+            line = self._log.lineage(node) if node in self._log.nodes else [] if node else self._main.ids
+            if position <= len(line):
+                return self.read(line[position - 1])
+        raise InputError(
+            f'{self._session.key} has no message "{name}". Handles look like m12, '
+            f"and its main line has {len(self._main):,} messages."
+        )
+
+    def read(self, node: int) -> Original:
+        entry, payload = self._log.nodes[node], self._store.payload(self._session.id, node)
+        message = next(wire for wire in WIRES.values() if wire.api == entry.api).read(payload)
+        passages = [passage for part in message.parts if (passage := _passage(part, message.role)).text.strip()]
+        return Original(handle=self._handle(node), at=entry.at, passages=passages, payload=payload)
+
+    def _handle(self, node: int) -> str:
+        if self._main.holds(node):
+            return handle(self._main.end_of(node) - 1)
+        return f"{handle(len(self._log.lineage(node)) - 1)}@{node}"
+
+
+def search(store: Store, sessions: Iterable[StoredSession], query: str) -> Generator[Hit]:
+    """Yield the messages that contain this text, holding only one in memory at a time."""
+    if not query.strip():
+        raise InputError("The query is empty. Give the text to look for.")
+    wanted = _fold(query)
+    # JSON leaves a word as it is, unless a model wrote \u escapes, so most messages need not be parsed.
+    word = max(re.findall(r"\w+", wanted), key=len, default="")
+    for session in sessions:
+        originals = None
+        for node, text in read_messages(store, session.id):
+            if "\\u" in text or word in _fold(text):
+                originals = originals or Originals(store, session)
+                if hit := _first_hit(session.key, originals.read(node), wanted):
+                    yield hit
+
+
+def _first_hit(key: str, original: Original, wanted: str) -> Hit | None:
+    for passage in original.passages:
+        if (offset := _fold(passage.text).find(wanted)) >= 0:
+            snippet = _snippet(passage.text, offset, len(wanted))
+            return Hit(key=key, handle=original.handle, speaker=passage.speaker, at=original.at, snippet=snippet)
+    return None
+
+
+def _snippet(text: str, folded_offset: int, length: int) -> str:
+    # Folding changes lengths, as from ß to ss, so the offset is traced back to the text as it was written.
+    offset = bisect_right(range(len(text)), folded_offset, key=lambda end: len(_fold(text[: end + 1])))
+    start, end = max(offset - _SNIPPET_MARGIN_CHARACTERS, 0), offset + length + _SNIPPET_MARGIN_CHARACTERS
+    return "..." * (start > 0) + " ".join(text[start:end].split()) + "..." * (end < len(text))
+
+
+def _fold(text: str) -> str:
+    """Turkish pairs I with ı and İ with i, which casefold alone does not."""
+    return unicodedata.normalize("NFC", text.casefold()).replace("i\u0307", "i").replace("ı", "i")
+
+
+def _passage(part: Part, role: Role) -> Passage:
+    text = part.text
+    if part.kind == "call":
+        arguments = parse(text)
+        text = f"{part.tool} {to_text(arguments) if isinstance(arguments, dict) else text}"
+    attachments = (f"[{item.kind}]" for item in part.media)
+    return Passage(_SPEAKERS.get(part.kind, role), " ".join(filter(None, (text, *attachments))))

@@ -1,0 +1,25 @@
+"""Working on a stored session while no client is talking to it."""
+
+from onward.config import Config
+from onward.core.jsontext import Json
+from onward.engine.engine import Engine
+from onward.store.sessions import StoredSession
+from onward.store.sqlite import Store
+from onward.wire.base import Wire
+from onward.wire.convert import convert
+
+
+def open_engine(session: StoredSession, config: Config, store: Store) -> Engine:
+    engine = Engine(session.key, session.agent, config, store)
+    reading = engine.meter.read()
+    if session.listing and reading.window is None:
+        # Only the server knew this model's window, and it is not asked again.
+        reading.limits.window = session.listing.window_tokens
+    return engine
+
+
+def main_line_request(engine: Engine, target: Wire) -> tuple[Json, list[str]]:
+    """Return every original of the main line as a request body, and notes on what its format cannot carry."""
+    envelope = engine.conversation.envelope
+    originals = [message.payload for message in engine.conversation.branch.messages if message.payload]
+    return convert(envelope.wire.join(envelope.body, originals), envelope.wire, target)
