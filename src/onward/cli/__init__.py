@@ -1,13 +1,10 @@
-"""The `onward` command."""
+"""The `onward` command. Each command is imported only when it runs, so that the light ones start quickly."""
 
 import sys
 from importlib.metadata import version
 
 from cyclopts import App
 
-from onward.cli.compact import compact
-from onward.cli.config import validate
-from onward.cli.context import context
 from onward.cli.output import say
 from onward.core.errors import OnwardError
 
@@ -16,15 +13,21 @@ app = App(
     help="Keep a conversation with a language model going past its context window.",
     version=lambda: version("onward"),
 )
-app.command(compact)
-app.command(context)
+app.command("onward.cli.compact:compact", help="Compact a transcript.")
+app.command("onward.cli.context:context", help="Show what fills a transcript.")
+app.command("onward.cli.gateway:gateway", help="Give any client endless context, through its base URL.")
+app.command("onward.cli.sessions:sessions", help="List, read, search and change stored sessions.")
+app.command("onward.cli.usage:usage", help="Total the tokens and cost, by day and agent.")
+app.command("onward.cli.doctor:doctor", help="Check the configuration, the store and the providers.")
 app.command(App(name="config", help="Work with the configuration file."))
-app["config"].command(validate)
+app["config"].command("onward.cli.config:validate", help="Check the configuration and the models that it names.")
 
 
 def main() -> None:
     try:
         app()
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has had enough.
     except OnwardError as error:
         say(f"onward: {error}")
         sys.exit(1)

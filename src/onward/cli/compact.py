@@ -1,28 +1,21 @@
 """`onward compact`."""
 
 import asyncio
-import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from onward.cli.options import AgentOption, ConfigOption, Flag, load_for_agent
-from onward.cli.output import dollars, say
+from onward.cli.files import write_out
+from onward.cli.options import FORMATS, AgentOption, ConfigOption, Flag, Format, OutOption, load_for_agent
+from onward.cli.output import say
+from onward.cli.report import describe
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
 from onward.engine.offline import Options, compact_transcript
-from onward.engine.reports import Report
 from onward.transcripts import read_transcript
-from onward.wire.base import Api
 from onward.wire.convert import convert
 from onward.wire.detect import WIRES
-
-_FORMATS: dict[str, Api] = {
-    "anthropic": "anthropic-messages",
-    "openai": "openai-completions",
-    "responses": "openai-responses",
-}
 
 
 def compact(
@@ -32,8 +25,8 @@ def compact(
     budget: Annotated[int | None, Parameter(validator=validators.Number(gt=0))] = None,
     model: str | None = None,
     instructions: str = "",
-    to: Literal["anthropic", "openai", "responses"] | None = None,
-    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    to: Format | None = None,
+    out: OutOption = None,
     dry_run: Flag = False,
     agent: AgentOption = "main",
     config: ConfigOption = None,
@@ -66,46 +59,10 @@ def compact(
     say(f"{file}: {transcript.kind}")
     options = Options(agent=agent, budget_tokens=budget, model=model, focus=instructions, dry_run=dry_run)
     outcome = asyncio.run(compact_transcript(transcript, settings, options, say))
-    body, losses = convert(outcome.body, transcript.wire, WIRES[_FORMATS[to]] if to else transcript.wire)
+    body, losses = convert(outcome.body, transcript.wire, WIRES[FORMATS[to]] if to else transcript.wire)
     if not dry_run:
-        _write(to_bytes(body) + b"\n", out)
+        write_out([to_bytes(body) + b"\n"], out)
     notes = [*transcript.notes, *outcome.notes, *losses]
     if instructions and outcome.report.route == "model-free":
         notes.append("--instructions had no effect, because no summary was written.")
-    say("\n".join([*_describe(outcome.report, budget), *(f"Note: {note}" for note in notes)]))
-
-
-def _write(content: bytes, out: Path | None) -> None:
-    try:
-        if out:
-            out.write_bytes(content)
-        else:
-            sys.stdout.buffer.write(content)
-            sys.stdout.flush()
-    except BrokenPipeError:
-        sys.stdout = None  # The reader, such as `head`, has had enough.
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {out or 'the output'}: {error.strerror}. Choose another place with -o."
-        ) from None
-
-
-def _describe(report: Report, budget: int | None) -> list[str]:
-    if not report.compacted:
-        return [f"Not compacted: {report.reason}. It takes about {report.tokens_after:,} tokens."]
-    summary = f"{report.model} ({report.route})"
-    if report.route == "model-free":
-        summary = "none. This is model-free: a ledger and excerpts. Pass --model or set compaction.model for a summary."
-    calls = f" in {report.calls} call{'s' * (report.calls > 1)}" if report.calls else ""
-    within = f"; budget {budget:,}" if budget else ""
-    total = report.messages_kept + report.messages_replaced
-    rows = {
-        "Tokens": f"{report.tokens_before:,} -> {report.tokens_after:,} (estimated{within})",
-        "Kept": f"the last {report.messages_kept:,} of {total:,} messages, and "
-        f"{report.user_messages_verbatim:,} of the user's {report.user_messages:,} word for word",
-        "Dropped": f"the first {report.messages_replaced:,}, for a checkpoint. The file still has them all.",
-        "Summary": summary,
-        "Cost": f"{'about ' * bool(report.dry_run and report.cost_usd)}{dollars(report.cost_usd)}{calls}",
-    }
-    lines = [f"{name + ':':9}{text}" for name, text in rows.items()]
-    return ["Dry run: no model was called and nothing was written.", *lines] if report.dry_run else lines
+    say("\n".join([*describe(outcome.report, "file", budget), *(f"Note: {note}" for note in notes)]))

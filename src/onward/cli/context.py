@@ -4,11 +4,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from onward.cli.options import AgentOption, ConfigOption, Flag, load_for_agent
-from onward.cli.output import say
-from onward.core.jsontext import to_text
+from onward.cli.output import say, say_json
 from onward.engine.offline import measure_transcript
 from onward.engine.reports import LARGEST_PARTS, Share
 from onward.transcripts import read_transcript
@@ -31,7 +28,7 @@ def context(file: Path, /, *, json: Flag = False, agent: AgentOption = "main", c
     for note in transcript.notes:
         say(f"Note: {note}")
     if json:
-        say(to_text(msgspec.to_builtins(filled)), sys.stdout)
+        say_json(filled)
         return
     size = f"{filled.messages:,} messages, about {filled.tokens:,} tokens"
     if filled.window_tokens:

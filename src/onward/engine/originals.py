@@ -115,7 +115,7 @@ def _snippet(text: str, folded_offset: int, length: int) -> str:
 
 
 def _fold(text: str) -> str:
-    """Turkish pairs I with ı and İ with i, which casefold alone does not."""
+    """Also treat the Turkish dotted and dotless i as one letter, which casefold alone does not."""
     return unicodedata.normalize("NFC", text.casefold()).replace("i\u0307", "i").replace("ı", "i")
 
 

@@ -22,4 +22,5 @@ def main_line_request(engine: Engine, target: Wire) -> tuple[Json, list[str]]:
     """Return every original of the main line as a request body, and notes on what its format cannot carry."""
     envelope = engine.conversation.envelope
     originals = [message.payload for message in engine.conversation.branch.messages if message.payload]
-    return convert(envelope.wire.join(envelope.body, originals), envelope.wire, target)
+    known = {name: value for name, value in envelope.body.items() if name != "model" or value}
+    return convert(envelope.wire.join(known, originals), envelope.wire, target)

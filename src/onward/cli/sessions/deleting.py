@@ -1,0 +1,42 @@
+"""`onward sessions delete`."""
+
+import sys
+
+from onward.cli.options import Flag, OwnerOption
+from onward.cli.output import say
+from onward.cli.sessions.lookup import opened
+from onward.core.errors import InputError, StoreError
+from onward.gateway.control_client import running_gateway
+from onward.store.erasure import erase, forks_of
+
+
+def delete(key: str, /, *, yes: Flag = False, agent: OwnerOption = None) -> None:
+    """Erase a session's messages and checkpoints from the database, its file and its journal. There is no undo.
+
+    Parameters
+    ----------
+    key
+        A session's key, or a bare name such as main.
+    yes
+        Do not ask first.
+    """
+    with opened(key, agent) as (store, session):
+        if not yes:
+            _confirm(session.key)
+        if gateway := running_gateway():
+            gateway.forget(session.key)
+        forks = forks_of(store, session.id)
+        traces = erase(store, session.id)
+    say(f"Deleted {session.key}.", sys.stdout)
+    if forks:
+        say("\n  ".join(["These forks remain, with their own copies of its earlier messages:", *forks]), sys.stdout)
+    if traces:
+        raise StoreError(" ".join(traces))
+
+
+def _confirm(key: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError(f"There is no terminal to ask on, so {key} was not deleted. Add --yes to delete it.")
+    say(f"Erase {key} and all its messages for good? [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise InputError(f"{key} was not deleted.")
