@@ -13,9 +13,9 @@ _TOPIC_WORD = re.compile(r"\w{7,}")
 
 def discussed_documents(view: View) -> dict[int, int]:
     """Map the id of each large message that is recent, or that the latest messages draw on, to its tokens."""
-    large = [index for index, shown in enumerate(view.shown) if shown.tokens >= LARGE_DOCUMENT_TOKENS]
-    if not large:
+    if view.totals.largest_tokens < LARGE_DOCUMENT_TOKENS:
         return {}
+    large = [index for index, shown in enumerate(view.shown) if shown.tokens >= LARGE_DOCUMENT_TOKENS]
     topic = {
         word for shown in view.shown[-_RECENT_MESSAGES:] for word in _TOPIC_WORD.findall(shown.message.text[:2000])
     }

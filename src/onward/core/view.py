@@ -52,6 +52,7 @@ class Totals(NamedTuple):
     tokens: int = 0
     size_bytes: int = 0
     media: int = 0
+    largest_tokens: int = 0
 
 
 class _Mark(NamedTuple):
@@ -264,7 +265,12 @@ class View:
         self.shown.append(Shown(position, message, tokens))
         self.payloads.append(message.payload)
         before = self.totals
-        self.totals = Totals(before.tokens + tokens, before.size_bytes + message.size_bytes, before.media + len(media))
+        self.totals = Totals(
+            before.tokens + tokens,
+            before.size_bytes + message.size_bytes,
+            before.media + len(media),
+            max(before.largest_tokens, tokens),
+        )
 
 
 def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Part]]:

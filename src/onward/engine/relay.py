@@ -132,7 +132,7 @@ def parse_body(content: bytes) -> Json:
 
 
 async def pass_through(request: HttpRequest, send: Send) -> HttpReply:
-    return with_headers(await send(request), {ACTION_HEADER: "passed-through"})
+    return with_headers(await send(request), {ACTION_HEADER: "passed"})
 
 
 def with_headers(reply: HttpReply, headers: Mapping[str, str]) -> HttpReply:
