@@ -8,6 +8,7 @@ import pytest
 from tests.fake import FakeProvider
 from tests.gateway.chatting import Chat
 from tests.support import APIS, MESSAGES, SUMMARY, answer, is_summary, prose, settings, summary_calls, turn_calls
+from tests.test_cli import onward
 
 
 @pytest.fixture
@@ -167,3 +168,15 @@ def test_the_gateways_own_key_is_spent_only_for_a_credential_that_the_provider_a
             with pytest.raises(openai.AuthenticationError):
                 chat.say("Go on.")
     assert len(summaries.calls) == (key == "right")
+
+
+def test_an_imported_session_passes_to_the_client_that_presents_all_of_it(
+    serve, gateway, provider, tmp_path, monkeypatch
+):
+    chat = compacted(gateway)
+    assert onward("sessions", "export", chat.key_used, "-o", tmp_path / "chat.jsonl").returncode == 0
+    monkeypatch.setenv("ONWARD_HOME", str(tmp_path / "elsewhere"))
+    assert onward("sessions", "import", tmp_path / "chat.jsonl", "--key", "moved").returncode == 0
+    chat.connect(serve(upstream=provider.url))
+    chat.say("Still there?")
+    assert (chat.key_used, inherits(provider)) == ("agent:main:moved", (True, True))

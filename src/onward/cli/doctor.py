@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onward.cli.options import ConfigOption, JsonFlag
-from onward.cli.output import counted, say, say_json
+from onward.cli.output import say, say_json
 from onward.config import config_path, load_config
+from onward.core.amounts import counted
 from onward.core.errors import ConfigError, OnwardError
 from onward.engine.doctor.finding import Finding
 from onward.engine.doctor.home import check_home

@@ -53,19 +53,9 @@ def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def local_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
 
 
 def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown (no price is known for this model)"
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from onward.cli.output import counted, dollars
+from onward.core.amounts import counted, dollars
 from onward.engine.reports import Report
 
 

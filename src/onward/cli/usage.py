@@ -5,8 +5,9 @@ from contextlib import closing
 from datetime import date
 
 from onward.cli.options import ConfigOption, JsonFlag, require_positive
-from onward.cli.output import counted, dollars, errors_as_json, say, say_json, table
+from onward.cli.output import errors_as_json, say, say_json, table
 from onward.cli.sessions.lookup import require_agent
+from onward.core.amounts import counted, dollars
 from onward.store.sessions import existing_store
 from onward.store.spending import DailySpend, Spend, daily_spending
 

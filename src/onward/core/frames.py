@@ -24,6 +24,12 @@ def handle(position: int) -> str:
     return f"m{position + 1}"
 
 
+def position_of(name: str) -> int | None:
+    """Return the place that a handle names, or None if this is not one."""
+    match = re.fullmatch(r"m([1-9]\d{0,15})", name.strip(" []").lower())
+    return int(match[1]) - 1 if match else None
+
+
 def excerpt(text: str, max_tokens: int, original: str) -> str:
     """Keep the start and the end of a text within `max_tokens`, and name the handle of the original."""
     tokens = estimate_tokens(text)

@@ -1,9 +1,8 @@
 """What a session's owner can do to it by hand, through any door."""
 
-import re
-
 from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
 from onward.core.errors import InputError
+from onward.core.frames import position_of
 from onward.core.jsontext import Json
 from onward.core.tokens import estimate_tokens
 from onward.engine import reports
@@ -73,11 +72,10 @@ def reset(engine: Engine) -> None:
 
 def expand(engine: Engine, handle: str) -> Json:
     """Return a message of the current branch, as it was received."""
-    match = re.fullmatch(r"\[?m([1-9]\d{0,15})\]?", handle.strip().lower())
-    ids = engine.conversation.branch.ids
-    if not match or int(match[1]) > len(ids):
+    position, ids = position_of(handle), engine.conversation.branch.ids
+    if position is None or position >= len(ids):
         raise InputError(f'This conversation has no message "{handle}". Handles look like m12.')
-    return engine.conversation.original(ids[int(match[1]) - 1])
+    return engine.conversation.original(ids[position])
 
 
 def _current(engine: Engine) -> Reading:

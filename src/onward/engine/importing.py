@@ -11,6 +11,8 @@ from onward.core.errors import InputError
 from onward.core.keys import full_key
 from onward.engine.archive import Archive, header_of, is_archive, read_archive
 from onward.engine.engine import Engine
+from onward.engine.traces import Traces
+from onward.store.directory import Directory
 from onward.store.sessions import agent_of, find_session
 from onward.store.sqlite import MEMORY, Store
 from onward.store.transfer import add_session, read_rows
@@ -40,6 +42,9 @@ def import_file(path: Path, key: str | None, agent: str | None, config: Config) 
         add_session(store, key, header.created_at, header.main_line, archive.rows)
         engine = Engine(key, agent, config, store)
         engine.publish(reading := engine.meter.read())
+        directory, history = Directory(store), [each.payload for each in reading.view.branch.messages if each.payload]
+        if newest := next(Traces(reading.envelope.wire, history, directory.digest).presented(), None):
+            directory.offer(engine.conversation.id, newest)
     return Imported(key=key, kind=kind, messages=len(reading.view.branch), notes=notes)
 
 

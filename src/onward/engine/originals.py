@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable
 from msgspec import Struct
 
 from onward.core.errors import InputError
-from onward.core.frames import handle
+from onward.core.frames import handle, position_of
 from onward.core.jsontext import Json, to_text
 from onward.core.log import Branch, Log
 from onward.core.message import Part, Role
@@ -19,7 +19,6 @@ from onward.wire.detect import WIRES
 from onward.wire.values import parse
 
 _SNIPPET_MARGIN_CHARACTERS = 50
-_HANDLE = re.compile(r"\[?m([1-9]\d{0,15})(?:@(\d{1,16}))?\]?")
 _SPEAKERS = {"call": "tool call", "result": "tool result", "thinking": "thinking", "opaque": "provider"}
 
 
@@ -61,11 +60,12 @@ class Originals:
         return [self.read(node) for node in self._main.ids[max(len(self._main) - count, 0) :]]
 
     def find(self, name: str) -> Original:
-        if match := _HANDLE.fullmatch(name.strip().lower()):
-            position, node = int(match[1]), int(match[2] or 0)
-            line = self._log.lineage(node) if node in self._log.nodes else [] if node else self._main.ids
-            if position <= len(line):
-                return self.read(line[position - 1])
+        place, _, entry = name.strip(" []").partition("@")
+        line = self._main.ids
+        if entry:
+            line = self._log.lineage(int(entry)) if entry.isdecimal() and int(entry[:20]) in self._log.nodes else []
+        if (position := position_of(place)) is not None and position < len(line):
+            return self.read(line[position])
         raise InputError(
             f'{self._session.key} has no message "{name}". Handles look like m12, '
             f"and its main line has {len(self._main):,} messages."

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from onward.core.amounts import counted, dollars
 from onward.engine.reports import LARGEST_PARTS, Breakdown, Report, Share, Spending, Status
 
 _BAR_WIDTH = 24
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:.2f}"
 
 
 def verbatim(text: str) -> str:
@@ -52,7 +49,7 @@ def spending(conversation: Spending, housekeeping: Spending) -> str:
     def line(name: str, spent: Spending) -> str:
         unknown = f" ({spent.unpriced_calls:,} of them with no known price or usage)" * bool(spent.unpriced_calls)
         return (
-            f"- {name}: {dollars(spent.cost_usd)} for {spent.calls:,} call{'s' * (spent.calls != 1)}{unknown}; "
+            f"- {name}: {dollars(spent.cost_usd)} for {counted(spent.calls, 'call')}{unknown}; "
             f"{spent.input_tokens:,} tokens in, {spent.cache_read_tokens:,} of them cached, {spent.output_tokens:,} out"
         )
 
@@ -60,7 +57,7 @@ def spending(conversation: Spending, housekeeping: Spending) -> str:
 
 
 def breakdown(filled: Breakdown, *, detail: bool) -> list[str]:
-    size = f"{filled.messages:,} messages, about {filled.tokens:,} tokens"
+    size = f"{counted(filled.messages, 'message')}, about {filled.tokens:,} tokens"
     if filled.window_tokens:
         size += f": {filled.tokens / filled.window_tokens:.0%} of {filled.model}'s {filled.window_tokens:,}"
     lines = [size, *_table("By kind", filled.kinds, filled.tokens)]

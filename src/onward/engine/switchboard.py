@@ -123,7 +123,7 @@ class Switchboard:
         if not known and (newest := next(traces.presented(), None)):
             for rotated in self._directory.waiting_on(owner, name, newest):
                 if full_key(rotated.key, None)[1].casefold() == agent.casefold() and overlap(rotated).is_whole:
-                    self._directory.hand_over(rotated, owner)
+                    self._directory.hand_over(rotated, owner, name)
                     return rotated
         created = self._directory.create(owner, key, name, self._clock())
         if known and not (shared := overlap(known)).has_slid:

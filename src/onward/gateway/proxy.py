@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
-from onward.engine.relay import parse_body, pass_through, pass_through
+from onward.engine.relay import parse_body, pass_through
 from onward.engine.switchboard import Switchboard
 from onward.gateway.callers import SESSION_KEY_HEADER, caller_of
 from onward.gateway.control import json_reply

@@ -69,17 +69,24 @@ class Directory:
         return [Candidate(Found(*row[:2]), *map(bool, row[2:5])) for row in rows if row[5] == rows[0][5]]
 
     def waiting_on(self, owner: Owner, name: str | None, trace: Trace) -> list[Found]:
-        """List the same end user's sessions, under other credentials, whose latest reply this is."""
+        """List the same end user's sessions, under other credentials or none, whose latest reply this is."""
         query = (
-            "SELECT id, key FROM sessions WHERE last_reply = ? AND credential != ? AND end_user = ? AND name IS ? "
+            "SELECT id, key FROM sessions WHERE last_reply = ? AND credential != ? "
+            "AND (credential = x'' OR (end_user = ? AND name IS ?)) "
             "ORDER BY updated_at DESC LIMIT ?"
         )
         with self._store.connection() as db:
             return [Found(*row) for row in db.execute(query, (b"".join(trace), *owner, name, _CANDIDATES))]
 
-    def hand_over(self, session: Found, owner: Owner) -> None:
+    def offer(self, session: int, trace: Trace) -> None:
+        """Let a session with no owner pass to whoever presents its whole conversation."""
         with self._store.connection() as db:
-            db.execute("UPDATE sessions SET credential = ? WHERE id = ?", (owner.credential, session.id))
+            db.execute("UPDATE sessions SET credential = x'', last_reply = ? WHERE id = ?", (b"".join(trace), session))
+
+    def hand_over(self, session: Found, owner: Owner, name: str | None) -> None:
+        with self._store.connection() as db:
+            query = "UPDATE sessions SET credential = ?, end_user = ?, name = ? WHERE id = ?"
+            db.execute(query, (*owner, name, session.id))
 
     def create(self, owner: Owner, key: str, name: str | None, now: float) -> Found:
         """Add a session. A key that someone else has gets a suffix, so that keys stay unique."""

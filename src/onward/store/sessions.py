@@ -2,14 +2,12 @@
 
 import json
 from difflib import get_close_matches
-from pathlib import Path
 
 import msgspec
 
-from onward.config import home_folder
 from onward.core.errors import InputError
 from onward.core.keys import full_key
-from onward.store.sqlite import MEMORY, Listing, Store
+from onward.store.sqlite import MEMORY, Listing, Store, database_path
 
 # The columns by which the gateway knows a client are never selected.
 _SELECT = "SELECT id, key, created_at, coalesce(updated_at, created_at) AS active_at, listing FROM sessions"
@@ -39,10 +37,6 @@ def agent_of(key: str) -> str:
 def key_prefix(agent: str | None) -> str:
     """Return the `:prefix` of OF_AGENT. With no agent, every key has it."""
     return f"agent:{agent.casefold()}:" if agent else ""
-
-
-def database_path() -> Path:
-    return home_folder() / "onward.db"
 
 
 def existing_store() -> Store:

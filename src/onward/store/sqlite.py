@@ -38,11 +38,15 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     degraded: bool = False
 
 
+def database_path() -> Path:
+    return home_folder() / "onward.db"
+
+
 class Store:
     """A database at `path`: by default `onward.db` in the home folder, or `":memory:"` to keep nothing on disk."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.location = str(Path(path or home_folder() / "onward.db").expanduser())
+        self.location = str(Path(path or database_path()).expanduser())
         self._lock = threading.RLock()
         with self._explained():
             if self.location != MEMORY:

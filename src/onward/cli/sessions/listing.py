@@ -5,12 +5,13 @@ import time
 from contextlib import closing
 
 from onward.cli.options import ConfigOption, Flag, JsonFlag, read_limit, require_positive
-from onward.cli.output import counted, errors_as_json, milliseconds, say, say_json, table
+from onward.cli.output import errors_as_json, milliseconds, say, say_json, table
 from onward.cli.sessions.lookup import require_agent
+from onward.core.amounts import counted
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
-from onward.store.sessions import StoredSession, agents_with_sessions, database_path, existing_store, list_sessions
-from onward.store.sqlite import Listing
+from onward.store.sessions import StoredSession, agents_with_sessions, existing_store, list_sessions
+from onward.store.sqlite import Listing, database_path
 
 _HEADINGS = ("Key", "Active", "Model", "Context", "Messages", "Compactions", "")
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60}

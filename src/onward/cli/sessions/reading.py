@@ -9,10 +9,11 @@ from msgspec.structs import asdict
 from pydantic.alias_generators import to_camel
 
 from onward.cli.options import ConfigOption, JsonFlag, OwnerOption, read_limit
-from onward.cli.output import dollars, errors_as_json, local_time, milliseconds, say, say_json, table
+from onward.cli.output import errors_as_json, local_time, milliseconds, say, say_json, table
 from onward.cli.sessions.listing import occupancy
 from onward.cli.sessions.lookup import opened, require_agent
 from onward.config import load_config
+from onward.core.amounts import dollars
 from onward.core.jsontext import Json
 from onward.engine import controls, originals
 from onward.engine.originals import Original, Originals

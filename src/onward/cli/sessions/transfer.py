@@ -6,9 +6,10 @@ from pathlib import Path
 
 from onward.cli.files import write_out
 from onward.cli.options import FORMATS, ConfigOption, Format, OutOption, OwnerOption
-from onward.cli.output import counted, say
+from onward.cli.output import say
 from onward.cli.sessions.lookup import opened
 from onward.config import load_config
+from onward.core.amounts import counted
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
 from onward.engine.archive import write_archive

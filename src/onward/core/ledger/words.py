@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
+from onward.core.amounts import counted
 from onward.core.frames import excerpt, handle
 from onward.core.ledger.inherited import inherited_lines
 from onward.core.ledger.lines import cost, level
@@ -81,7 +82,7 @@ def user_words(branch: Branch, start: int, end: int, max_tokens: int) -> list[st
 
 def _attached(message: Message) -> str:
     counts = Counter(item.kind for part in message.all("media") for item in part.media)
-    return "".join(f", with {count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
+    return "".join(f", with {counted(count, kind)}" for kind, count in counts.items())
 
 
 def _cued(name: str, text: str) -> str:
