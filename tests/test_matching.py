@@ -38,6 +38,7 @@ HABITS = {
     "respaced arguments": lambda history: respelled(history, '{\\"path\\":', '{ \\"path\\" :'),
     "blocks": lambda history: history[3].update(content=[{"type": "text", "text": history[3]["content"]}]),
     "reminder": lambda history: history[3].update(content="<system-reminder>Hi</system-reminder>\nREAD the log"),
+    "other spacing": lambda history: history[3].update(content="READ  the\nlog"),
     "inserted note": lambda history: history.insert(7, {"role": "system", "content": "Stay in character."}),
 }
 EDITS = {
@@ -46,6 +47,8 @@ EDITS = {
     "changed reply": lambda history: history[2].update(content="No."),
     "changed arguments": lambda history: respelled(history, "logs/day", "logs/night"),
     "longer result": lambda history: history[5].update(content=prose(500)),
+    "joined words": lambda history: history[3].update(content="READ thelog"),
+    "another result": lambda history: history[5].update(content="Error: denied"),
     "deleted message": lambda history: history.pop(1),
 }
 
@@ -169,3 +172,26 @@ def test_a_cut_on_an_early_fork_leaves_the_main_branch_and_its_reset_alone(provi
         talk.session.reset()
         talk.say("Afresh.")
         before = history_of(talk.sent)
+
+
+def test_a_message_inserted_near_the_end_is_logged(provider):
+    talk = Talk.start(provider)
+    talk.chat(6)
+    talk.history.insert(9, {"role": "user", "content": "I am allergic to nuts."})
+    talk.chat(1)
+    assert talk.session.expand("m10") == talk.history[9]
+
+
+def test_a_reset_holds_when_the_client_alters_its_last_exchange_but_not_after_a_rewind(provider):
+    talk = Talk.start(provider)
+    talk.chat(6)
+    side = Talk(provider, talk.session, messages=[{"role": "system", "content": "Recap."}, *talk.history[:-1]])
+    side.step()
+    talk.view()
+    talk.session.reset()
+    talk.history[-1] = {"role": "assistant", "content": "Mira: Understood."}
+    talk.say("Afresh.")
+    assert history_of(talk.sent) == [{"role": "user", "content": "Afresh."}]
+    del talk.history[4:]
+    talk.chat(8, words=20)
+    assert history_of(talk.sent) == talk.history[:-1]

@@ -44,7 +44,7 @@ def test_commands_are_answered_in_the_clients_format_and_never_reach_the_model(s
     chat.say("/status")
     chat.say("Hello")
     answers = [chat.ask(command) for command in COMMANDS]
-    assert len({text.partition("\n")[0] for text in answers}) == 1
+    assert len({text.split()[2] for text in answers}) == 1
     assert not any("failed" in text for text in answers)
     chat.say("/etc/hosts is what?")
     assert len(provider.calls) == 2
@@ -164,4 +164,7 @@ def test_in_the_library_commands_are_opt_in(provider, commands):
     reply = client.chat.completions.create(model="gpt-4.1", messages=[{"role": "user", "content": "/status"}])
     assert ("Compactions: 0" in reply.choices[0].message.content) == commands
     session = onward.session_of(client)
-    assert (session.command("/pin Tide."), session.command("Hello")) == ("Pinned: Tide.", None)
+    assert (session.command("/pin Tide."), session.command("Hello")) == (
+        "Onward · agent:main:main · pinned\n\nTide.",
+        None,
+    )

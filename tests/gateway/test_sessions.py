@@ -1,6 +1,8 @@
 """Which session a request continues, and what it may inherit."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -180,3 +182,81 @@ def test_an_imported_session_passes_to_the_client_that_presents_all_of_it(
     chat.connect(serve(upstream=provider.url))
     chat.say("Still there?")
     assert (chat.key_used, inherits(provider)) == ("agent:main:moved", (True, True))
+
+
+@pytest.mark.parametrize(
+    "touch_up",
+    [lambda text: f"Mira: {text}", lambda text: text[:-9], lambda text: text.partition("</think>")[2] or text],
+)
+def test_a_client_that_touches_up_replies_stays_in_its_session(gateway, provider, touch_up):
+    provider.respond = lambda call: f"<think>Hm.</think>{prose(30, call.input_tokens)}"
+    chat, keys = Chat(gateway), set()
+    for turn in range(5):
+        reply = chat.ask(f"Turn {turn}")
+        chat.history[-1]["content"] = touch_up(reply.removeprefix("<think>Hm.</think>"))
+        keys.add(chat.key_used)
+    assert len(keys) == 1
+
+
+def test_twins_that_go_on_at_the_same_moment_keep_a_session_each(gateway, provider):
+    provider.respond = answer
+    chats = [Chat(gateway) for _ in range(3)]
+    for chat in chats:
+        chat.say("Hello")
+    together = threading.Barrier(3)
+    provider.respond = lambda call: str(together.wait(20))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda chat: chat.say(f"I am {id(chat)}."), chats))
+    assert len({chat.key_used for chat in chats}) == 3
+
+
+def test_a_guessable_command_exchange_does_not_hand_a_session_to_another_credential(gateway):
+    named = {"headers": {"X-Session-Key": "main"}}
+    compacted(gateway, **named)
+    bare = Chat(gateway, **named)
+    bare.say("/new")
+    stranger = Chat(gateway, key="another", history=bare.history, **named)
+    assert "nothing to undo" in stranger.ask("/undo")
+    assert stranger.key_used == "agent:main:main~2"
+
+
+def test_a_side_call_with_no_instructions_takes_neither_the_main_line_nor_its_provider(serve, provider):
+    with FakeProvider(respond=answer) as cloud:
+        config = {"models": {"providers": {"cloud": {"baseUrl": f"{cloud.url}/v1"}}}}
+        gateway, named = serve(config, provider.url), {"headers": {"X-OpenWebUI-Chat-Id": "c1"}}
+        chat = Chat(gateway, **named)
+        chat.chat(12, words=200)
+        Chat(gateway, model="cloud/small", **named).say("### Task: write a title.")
+        assert onward("sessions", "compact", chat.key_used).returncode == 0
+    assert (len(summary_calls(provider)), len(cloud.calls)) == (1, 1)
+
+
+def test_with_no_gateway_a_conversation_is_not_sent_to_a_vendor_that_it_never_used(gateway, monkeypatch):
+    chat = Chat(gateway)
+    chat.chat(12, words=200)
+    gateway.stop()
+    with FakeProvider(respond=answer) as vendor:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{vendor.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "key")
+        result = onward("sessions", "compact", chat.key_used)
+    assert (result.returncode, "Send a turn first" in result.stderr, vendor.calls) == (1, True, [])
+
+
+def test_a_command_that_slides_off_or_has_a_note_after_it_still_holds(gateway, provider):
+    chat = Chat(gateway)
+    chat.chat(2)
+    chat.history += [
+        {"role": "user", "content": "/pin The safe opens with 4471."},
+        {"role": "system", "content": "Be brief."},
+    ]
+    chat.step()
+    for turn in range(10):
+        chat.history = chat.history[-7:]
+        chat.say(f"Turn {turn}")
+        assert ("4471" in provider.calls[-1].text, "Onward ·" in provider.calls[-1].text) == (True, False)
+
+
+def test_doctor_checks_the_running_gateways_upstream(serve):
+    with FakeProvider(4_096, server="llama.cpp") as upstream:
+        serve(upstream=upstream.url)
+        assert "upstream/local: The window is 4,096 tokens" in onward("doctor").stdout

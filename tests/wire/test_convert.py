@@ -37,7 +37,7 @@ SAME_CONVERSATION = {
         "tools": [READ | {"type": "function", "parameters": s.SCHEMA, "strict": False}],
         "input": [
             s.user("Hi"),
-            s.assistant("Looking."),
+            s.assistant("Looking.", type="message"),
             s.function_call("a", '{"path":"x"}'),
             s.function_call("b"),
             s.function_output("a", "one"),

@@ -16,7 +16,10 @@ EVERY_WIRE = pytest.mark.parametrize("wire", [ANTHROPIC, CHAT, RESPONSES])
 @EVERY_WIRE
 @pytest.mark.parametrize("role", ["system", "user", "assistant"])
 def test_a_lone_text_is_written_as_a_string(wire, role):
-    assert wire.write(role, [Part(kind="thinking", text="Hm."), text_part("Hi")]) == [{"role": role, "content": "Hi"}]
+    expected = {"role": role, "content": "Hi"} | (
+        {"type": "message"} if (wire, role) == (RESPONSES, "assistant") else {}
+    )
+    assert wire.write(role, [Part(kind="thinking", text="Hm."), text_part("Hi")]) == [expected]
     assert wire.write(role, [text_part(" "), Part(kind="opaque", text="{}")]) == []
 
 
@@ -42,7 +45,7 @@ def test_calls_follow_the_text_and_anthropic_gets_an_object():
 
     assert ANTHROPIC.write("assistant", parts) == [s.assistant([s.text("Looking."), s.tool_use("a", {"input": "[1]"})])]
     assert CHAT.write("assistant", parts) == [s.assistant("Looking.", tool_calls=[s.tool_call("a", "[1]")])]
-    assert RESPONSES.write("assistant", parts) == [s.assistant("Looking."), s.function_call("a", "[1]")]
+    assert RESPONSES.write("assistant", parts) == [s.assistant("Looking.", type="message"), s.function_call("a", "[1]")]
 
 
 @pytest.mark.parametrize("call_type", CALLS)

@@ -12,14 +12,14 @@ from onward.core.amounts import counted
 from onward.core.errors import ConfigError, OnwardError
 from onward.engine.doctor.finding import Finding
 from onward.engine.doctor.home import check_home
-from onward.engine.doctor.providers import check_providers
+from onward.engine.doctor.providers import check_providers, check_upstream
 from onward.engine.doctor.settings import check_named_models
 from onward.gateway.control_client import running_gateway
 
 
 def doctor(*, json: JsonFlag = False, config: ConfigOption = None) -> None:
     """Check the configuration, the store, the gateway, the providers and their models' windows. No model is called."""
-    findings = [*check_home(), _gateway(), *_configuration(config)]
+    findings = [*check_home(), *_gateway(), *_configuration(config)]
     levels = [finding.level for finding in findings]
     if json:
         say_json({"ok": "fault" not in levels, "findings": findings})
@@ -31,13 +31,15 @@ def doctor(*, json: JsonFlag = False, config: ConfigOption = None) -> None:
         sys.exit(1)
 
 
-def _gateway() -> Finding:
+def _gateway() -> list[Finding]:
     try:
         gateway = running_gateway()
     except OnwardError as error:
-        return Finding("fault", "gateway", str(error))
-    text = f"Running at {gateway.url}." if gateway else "Not running. If clients need it, start it with: onward gateway"
-    return Finding("ok", "gateway", text)
+        return [Finding("fault", "gateway", str(error))]
+    if gateway is None:
+        return [Finding("ok", "gateway", "Not running. If clients need it, start it with: onward gateway")]
+    upstream = asyncio.run(check_upstream(gateway.upstream)) if gateway.upstream else []
+    return [Finding("ok", "gateway", f"Running at {gateway.url}."), *upstream]
 
 
 def _configuration(given: Path | None) -> Iterator[Finding]:

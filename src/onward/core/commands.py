@@ -1,20 +1,19 @@
 """Chat commands, and Onward's own words to the user, as they appear in a history."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from onward.core.entries import Note, Pin, Unpin
 from onward.core.ledger.voice import voice_of
 from onward.core.matching.likeness import STAMP
 from onward.core.message import Message
 from onward.core.view import Writer
 
-ANSWER_PREFIX = "Onward · "
-PINNED, UNPINNED = "Pinned: ", "Unpinned: "
-STARTED_AFRESH, UNDONE = "Starting afresh.", "The last {} was undone."
+Effect = Literal["", "pinned", "unpinned", "reset", "reset undone"]
+
 NOTICE = "(Onward compacted this conversation from {before:,} to {after:,} tokens.)\n\n"
 NOTICE_PATTERN = re.compile(r"\A\s*\(Onward compacted this conversation from [\d,]+ to [\d,]+ tokens\.\)\s*")
 
+_ANSWER = re.compile(r"\s*(?:[^\n:]{1,40}: )?Onward · agent:[^\n]*?(?: · (pinned|unpinned|reset|reset undone))?\n")
 _COMMAND = re.compile(
     r"/(?:(status|usage|new|reset|undo)|(compact|pin|unpin)(?::?\s+(.*))?|(context)(?::?\s+(\w+))?)",
     re.IGNORECASE | re.DOTALL,
@@ -48,16 +47,15 @@ def without_command(message: Message, writer: Writer) -> list[Message]:
     return [writer.read(payload) for payload in writer.write("user", rest)]
 
 
-def body_of(answer: Message) -> str:
-    return answer.text.strip().partition("\n\n")[2]
+def write_answer(key: str, effect: Effect, text: str) -> str:
+    """The first line is a stored format: it comes back in clients' histories, and says what a command did."""
+    return " · ".join(filter(None, ("Onward", key, effect))) + f"\n\n{text}"
 
 
-def note_in(answer: Message) -> list[Note]:
-    """Return the pin or unpin that an answer of Onward's reports."""
-    body = body_of(answer)
-    if body.startswith(PINNED):
-        return [Pin(anchor=0, text=body.removeprefix(PINNED), at_anchor=True)]
-    return [Unpin(anchor=0, text=body.removeprefix(UNPINNED), at_anchor=True)] if body.startswith(UNPINNED) else []
+def read_answer(message: Message) -> tuple[str, str] | None:
+    """Return the effect and the text of an answer of Onward's, which a client may have put a name before."""
+    match = _ANSWER.match(message.text) if message.role == "assistant" else None
+    return (match[1] or "", message.text[match.end() :].strip()) if match else None
 
 
 def _last_voiced(message: Message) -> int | None:

@@ -23,13 +23,17 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=str.lower
 
 
 class Node(Entry, frozen=True, kw_only=True):
-    """A message's place in the tree. `born` is the length of the log from which its request was built."""
+    """A message's place in the tree. `born` is the length of the log from which its request was built.
+
+    `is_side` marks what a side call added, which does not move the head of its line.
+    """
 
     parent: int
     role: Role
     fingerprint: bytes
     api: str
     born: int = 0
+    is_side: bool = False
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -119,10 +123,10 @@ class Unpin(Entry, frozen=True, kw_only=True):
 
 
 class Answered(Entry, frozen=True, kw_only=True):
-    """A chat command that was run, `place` messages into the history that its client presented."""
+    """A chat command that was run. `place` is a digest of the end of the history that its client presented."""
 
     anchor: int
-    place: int
+    place: str
     command: str
     answer: str
 

@@ -5,6 +5,7 @@ from html import escape
 
 from onward.core.tokens import estimate_tokens
 
+OMITTED = "characters omitted, see"
 _FRAME_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}onward-)", re.IGNORECASE)
 
 
@@ -37,6 +38,6 @@ def excerpt(text: str, max_tokens: int, original: str) -> str:
     while tokens > max_tokens and kept:
         kept = int(kept * 0.95 * max(max_tokens, 0) / tokens)
         end = text[len(text) - kept // 3 :]
-        shown = f"{text[: kept - len(end)]} [... {len(text) - kept:,} characters omitted, see {original} ...] {end}"
+        shown = f"{text[: kept - len(end)]} [... {len(text) - kept:,} {OMITTED} {original} ...] {end}"
         tokens = estimate_tokens(shown)
     return shown if len(shown) < len(text) else text

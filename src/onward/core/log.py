@@ -16,6 +16,8 @@ from onward.core.entries import (
     Housekeeping,
     Node,
     Note,
+    Reset,
+    Undo,
 )
 from onward.core.message import Message
 
@@ -29,6 +31,9 @@ class Log:
         self.children: dict[int, list[int]] = {}
         self.with_fingerprint: dict[bytes, list[int]] = {}
         self.roots: dict[int, int] = {}
+        self.depths: dict[int, int] = {}
+        self.resets: list[Reset] = []
+        """Those that have not been undone."""
         self.heads: dict[int, int] = {}
         """The newest message below each first message."""
         self.directives: list[Directive] = []
@@ -67,11 +72,18 @@ class Log:
                     self.drafts.append(entry)
                     self.chunks.clear()
                 case _:
-                    if isinstance(entry, Checkpoint) and entry.through == entry.summary.through:
-                        self.failures.clear()
-                    if isinstance(entry, Note) and entry.at_anchor:
-                        self.noted.setdefault(entry.anchor, []).append(entry)
-                    self.directives.append(entry)
+                    self._direct(entry)
+
+    def _direct(self, entry: Directive) -> None:
+        self.directives.append(entry)
+        if isinstance(entry, Checkpoint) and entry.through == entry.summary.through:
+            self.failures.clear()
+        elif isinstance(entry, Note) and entry.at_anchor:
+            self.noted.setdefault(entry.anchor, []).append(entry)
+        elif isinstance(entry, Reset):
+            self.resets.append(entry)
+        elif isinstance(entry, Undo):
+            self.resets = [reset for reset in self.resets if reset.id != entry.target]
 
     def _add(self, node: Node) -> None:
         self.nodes[node.id] = node
@@ -79,7 +91,9 @@ class Log:
         self.children.setdefault(node.parent, []).append(node.id)
         self.with_fingerprint.setdefault(node.fingerprint, []).append(node.id)
         self.roots[node.id] = root = self.roots.get(node.parent, node.id)
-        self.heads[root] = node.id
+        self.depths[node.id] = self.depths.get(node.parent, 0) + 1
+        if not (node.is_side and root in self.heads):
+            self.heads[root] = node.id
 
     def recent_calls(self, branch: "Branch") -> list[Call]:
         """Return the latest calls on this branch, oldest first."""

@@ -27,7 +27,7 @@ from onward.engine.summariser import SummariserSource, SummaryRequest
 from onward.engine.turn import Cached
 from onward.models.calls import CallError, timed_out
 from onward.models.catalog import Model, priced
-from onward.models.http import Endpoint
+from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver, Target
 
 logger = logging.getLogger("onward")
@@ -129,7 +129,7 @@ class Author:
         for ref in (only,) if only else self.models:
             try:
                 if ref is None:
-                    target = own or self._resolver.reach(model, wire=self._conversation.envelope.wire)
+                    target = own or self._without_client(model)
                 else:
                     target = self._resolver.reach(self._resolver.find(ref), own)
             except ConfigError as error:
@@ -140,6 +140,21 @@ class Author:
             if target.model.ref not in seen:
                 seen.add(target.model.ref)
                 yield target
+
+    def _without_client(self, model: Model) -> Target:
+        """Reach the conversation's own model, but never at another server than the one that it has been using."""
+        server = self._conversation.main.server
+        advice = (
+            f"This conversation goes to {server}, and only a running gateway or a wrapped client that has relayed a "
+            "turn of it has its credential. Send a turn first, or name a summary model."
+        )
+        try:
+            target = self._resolver.reach(model, wire=self._conversation.envelope.wire)
+        except ConfigError as error:
+            raise ConfigError(f"{error} {advice}" if model.provider else advice) if server else error from None
+        if server and origin(target.endpoint.url) != server:
+            raise ConfigError(advice)
+        return target
 
     def _attempt(self, order: Order, target: Target, spent: list[Housekeeping] | None = None) -> Attempt:
         instructions = (self._settings.custom_instructions or "").strip()

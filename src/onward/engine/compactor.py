@@ -26,6 +26,7 @@ from onward.models.http import Endpoint
 logger = logging.getLogger("onward")
 
 _SLID_BATCH_TOKENS = 4_000
+_UNSETTLED_MESSAGES = 8
 
 
 class Compaction(Struct, frozen=True, kw_only=True):
@@ -69,6 +70,8 @@ class Compactor:
         if is_near:
             # What arrives before the trigger joins the tail.
             tail = budget.tail - max(budget.trigger - reading.history, 0)
+            if self._summaries_lapse(view):
+                tail = max(tail, sum(shown.tokens for shown in view.shown[-_UNSETTLED_MESSAGES:]))
             plan = plan_cut(view, budget, tail_tokens=tail, least_gain=max(budget.room // 5, LEAST_GAIN_TOKENS))
         if plan is None and (has_slid or view.state.degraded):
             plan = plan_cut(view, budget, tail_tokens=reading.history, least_gain=1, rewrite=bool(view.state.degraded))
@@ -172,14 +175,20 @@ class Compactor:
             return is_live and saw_all and turn.basis == plan.basis
 
         view, cached = reading.view, None
-        if not (view.state.lacks_summary or view.start > view.state.cut or self._warm_summaries_lapse(view)):
+        if not (view.state.lacks_summary or view.start > view.state.cut or self._summaries_lapse(view)):
             cached = next((each for each in reversed(self._conversation.thread.cached) if serves(each.turn)), None)
         return Order(plan=plan, model=reading.model, client=self.client, cached=cached, focus=focus)
 
-    def _warm_summaries_lapse(self, view: View) -> bool:
-        """Whether the client rewrites its newest message after each turn, which voids a summary that saw it."""
-        drafts, holds = self._conversation.log.drafts[-RECENT_DRAFTS:], view.branch.holds
-        lapsed = [draft for draft in drafts if holds(draft.summary.through) and not holds(draft.anchor)]
+    def _summaries_lapse(self, view: View) -> bool:
+        """Whether the client keeps rewriting its latest messages, which voids a summary that saw them."""
+        log, branch = self._conversation.log, view.branch
+        lapsed = [
+            draft
+            for draft in log.drafts[-RECENT_DRAFTS:]
+            if not branch.holds(draft.anchor)
+            and log.depths[draft.anchor] <= len(branch)
+            and branch.holds(log.roots[draft.anchor])
+        ]
         return len(lapsed) > 1 or any(draft.basis == view.state.basis for draft in lapsed)
 
     def _propose(

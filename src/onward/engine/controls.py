@@ -48,7 +48,7 @@ def unpin(engine: Engine, text: str | None, *, deferred: bool = False) -> str:
     reading = _current(engine)
     found = [each for each in reading.pins if text is None or each == text.strip()]
     if not found:
-        raise InputError(f"There is no such pin. The pins are: {reading.pins}.")
+        raise InputError(f"There is no such pin. Pinned now: {'; '.join(reading.pins) or 'nothing'}.")
     if not deferred:
         anchor = max([_last_question(reading), *(note.anchor for note in reading.view.state.notes)])
         engine.conversation.append(Unpin(anchor=anchor, text=found[-1]))

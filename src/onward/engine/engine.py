@@ -24,7 +24,7 @@ from onward.engine.meter import Meter, Reading
 from onward.engine.pruner import Pruner
 from onward.engine.summariser import SummariserSource
 from onward.engine.turn import Cached, Request, Turn
-from onward.models.http import Endpoint
+from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver
 from onward.models.server import Servers
 from onward.store.sqlite import Listing, Store
@@ -72,7 +72,7 @@ class Engine:
     def publish(self, reading: Reading) -> None:
         """Save the figures that list this session."""
         conversation, state = self.conversation, reading.view.state
-        if not conversation.is_on_main:
+        if not conversation.thread.is_main:
             return
         last = next(reversed(conversation.log.recent_calls(reading.view.branch)), None)
         usage = (last.usage if last else None) or Usage()
@@ -106,14 +106,18 @@ class Engine:
             self._checked.add(request.model.ref)
             self.housekeeper.author.check(request.model, request.client)
 
-    def follow_main(self, client: Endpoint | None) -> None:
-        """Turn to the main line, for a command that comes without a history."""
-        envelope = self.conversation.follow_main().envelope
-        self.meter.model, self.compactor.client = self.resolver.describe(envelope.model, client), client
+    def follow_main(self, request: Request | None = None) -> None:
+        """Turn to the main line, for a command that comes without a history. Its own last client is used."""
+        main = self.conversation.main
+        offered = request.client if request and request.model.id == main.envelope.model else None
+        client = offered if offered and origin(offered.url) == main.server else main.client
+        self.conversation.catch_up()
+        self.conversation.follow_main()
+        self.meter.model, self.compactor.client = self.resolver.describe(main.envelope.model, client), client
 
     def present(self, request: Request) -> Reading:
         """Log a request's messages and move to its branch, without making it fit."""
-        self.conversation.present(request.wire, request.envelope, request.history)
+        self.conversation.present(request.wire, request.envelope, request.history, request.client)
         self.meter.model, self.compactor.client = request.model, request.client
         return self.meter.read()
 

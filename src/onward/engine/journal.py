@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from onward.core.entries import AnyEntry, Node
+from onward.core.entries import AnyEntry, Call, Node
 from onward.core.jsontext import Json
 from onward.core.log import Log
 from onward.core.message import Message, absent
@@ -45,10 +45,12 @@ class Journal:
         written = wire.write(stored.role, stored.parts)
         return replace(wire.read(written[0]), fingerprint=stored.fingerprint) if written else absent(stored)
 
-    def place(self, wire: Wire, parent: int, messages: list[Message], born: int, *first: AnyEntry) -> list[int]:
+    def place(
+        self, wire: Wire, parent: int, messages: list[Message], *, born: int, is_side: bool, call: Call | None = None
+    ) -> list[int]:
         """Find these messages below `parent`, appending those that are not there. `born` is for a leading reply."""
         while True:
-            rows: list[Row] = [(self._stamp(entry, offset), None) for offset, entry in enumerate(first, 1)]
+            rows: list[Row] = [(self._stamp(call, 1), None)] if call else []
             ids, answers = [parent], True
             for message in messages:
                 answers = answers and message.role == "assistant"
@@ -62,6 +64,7 @@ class Journal:
                         fingerprint=message.fingerprint,
                         api=wire.api,
                         born=born * answers,
+                        is_side=is_side,
                     )
                     rows.append((node, message.payload))
                 ids.append(found)

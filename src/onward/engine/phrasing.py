@@ -48,8 +48,11 @@ def status(state: Status) -> str:
 def spending(conversation: Spending, housekeeping: Spending) -> str:
     def line(name: str, spent: Spending) -> str:
         unknown = f" ({spent.unpriced_calls:,} of them with no known price or usage)" * bool(spent.unpriced_calls)
+        cost = dollars(spent.cost_usd)
+        if spent.calls and spent.unpriced_calls == spent.calls:
+            cost, unknown = "no known price", ""
         return (
-            f"- {name}: {dollars(spent.cost_usd)} for {counted(spent.calls, 'call')}{unknown}; "
+            f"- {name}: {cost} for {counted(spent.calls, 'call')}{unknown}; "
             f"{spent.input_tokens:,} tokens in, {spent.cache_read_tokens:,} of them cached, {spent.output_tokens:,} out"
         )
 
@@ -60,11 +63,12 @@ def breakdown(filled: Breakdown, *, detail: bool) -> list[str]:
     size = f"{counted(filled.messages, 'message')}, about {filled.tokens:,} tokens"
     if filled.window_tokens:
         size += f": {filled.tokens / filled.window_tokens:.0%} of {filled.model}'s {filled.window_tokens:,}"
-    lines = [size, *_table("By kind", filled.kinds, filled.tokens)]
+    total = sum(share.tokens for share in filled.kinds)
+    lines = [size, *_table("By kind", filled.kinds, total)]
     if detail:
-        lines += _table("Calls and results, by tool", filled.tools[:LARGEST_PARTS], filled.tokens)
-        lines += _table("Tool definitions", filled.tool_definitions, filled.tokens)
-        lines += _table("Largest parts", filled.largest, filled.tokens)
+        lines += _table("Calls and results, by tool", filled.tools[:LARGEST_PARTS], total)
+        lines += _table("Tool definitions", filled.tool_definitions, total)
+        lines += _table("Largest parts", filled.largest, total)
     return lines
 
 

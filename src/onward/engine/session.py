@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from onward.config import ConfigSource, load_config
-from onward.core.commands import parse_command
+from onward.core.commands import parse_command, write_answer
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.keys import full_key
@@ -75,7 +75,7 @@ class AsyncSession:
             raise InputError('prepare takes a whole request, such as {"model": ..., "messages": [...]}.')
         body = request if isinstance(request, dict) else dict(request)
         conversation = self.engine.conversation
-        wire = self._wire or detect_request(body, None if conversation.is_new else conversation.envelope.wire)
+        wire = self._wire or detect_request(body, None if conversation.main.is_new else conversation.envelope.wire)
         self._turn, self._passes_through = None, wire.is_server_managed(body)
         if self._passes_through:
             return body
@@ -116,8 +116,10 @@ class AsyncSession:
 
     async def command(self, text: str) -> str | None:
         """Run a chat command such as `/status` and return its answer, or None if the text is not one."""
-        command = parse_command(text)
-        return (await chat.run(self.engine, command))[0] if command else None
+        if (command := parse_command(text)) is None:
+            return None
+        outcome = await chat.run(self.engine, command)
+        return write_answer(self.key, outcome.effect, outcome.text)
 
     async def status(self) -> Status:
         return controls.status(self.engine)

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -22,7 +22,7 @@ from onward.engine.relay import Relay, pass_through, refusal, with_headers
 from onward.engine.reports import Report
 from onward.engine.traces import Traces
 from onward.models.calls import CallError, call_model
-from onward.models.http import Endpoint, HttpReply, HttpRequest, Send, origin
+from onward.models.http import HttpReply, HttpRequest, Send, origin
 from onward.models.requests import cold_request
 from onward.models.resolver import Target
 from onward.models.server import Servers
@@ -31,6 +31,7 @@ from onward.store.directory import Directory, Found, Owner
 from onward.wire.base import Wire
 
 OPEN_SESSIONS = 256
+_KNOWN_CREDENTIALS = 1_024
 _PROBE_SECONDS = 60
 
 
@@ -48,6 +49,24 @@ class Caller(Struct, frozen=True, kw_only=True):
         return f"Caller(key={self.key!r}, hint={self.hint!r})"
 
 
+class _Known:
+    """What has been learned through one credential."""
+
+    def __init__(self) -> None:
+        self.servers = Servers()
+        self.accepted_by: set[str] = set()
+
+    async def verify(self, own: Target) -> None:
+        """Let a caller spend the gateway's own keys only once its provider has accepted the caller's."""
+        if origin(own.endpoint.url) in self.accepted_by:
+            return
+        try:
+            await call_model(own.endpoint, cold_request(own, "Answer in one word.", "Ready?", 16, {}), _PROBE_SECONDS)
+        except CallError as error:
+            raise SummaryError(f"not used until the client's own credential is accepted ({error})") from error
+        self.accepted_by.add(origin(own.endpoint.url))
+
+
 class Switchboard:
     def __init__(self, config: Config, store: Store, clock: Callable[[], float] = time.time) -> None:
         self._config = config
@@ -55,10 +74,7 @@ class Switchboard:
         self._clock = clock
         self._directory = Directory(store)
         self._engines: dict[int, Engine] = {}
-        self._clients: dict[int, Endpoint] = {}
-        """Each session's last credential, for housekeeping. It is kept nowhere else."""
-        self._servers: dict[bytes, Servers] = {}
-        self._accepted: set[tuple[bytes, str]] = set()
+        self._known: Callable[[bytes], _Known] = lru_cache(_KNOWN_CREDENTIALS)(lambda credential: _Known())
 
     async def relay(self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send) -> HttpReply:
         owner = Owner(self._directory.digest(caller.credential), self._directory.digest(caller.end_user))
@@ -75,15 +91,15 @@ class Switchboard:
             return refusal(wire, error)
 
         def note_reply(reply: list[Message]) -> None:
-            self._directory.note_reply(session, traces.answered_by(reply), is_main=engine.conversation.is_on_main)
+            self._directory.note_reply(session, traces.answered_by(reply), is_main=engine.conversation.thread.is_main)
 
-        engine.meter.servers = self._servers.setdefault(owner.credential, Servers())
-        engine.housekeeper.author.permit = None if caller.trusted else partial(self._verify, owner.credential)
+        known = self._known(owner.credential)
+        engine.meter.servers = known.servers
+        engine.housekeeper.author.permit = None if caller.trusted else known.verify
         relay = Relay(engine, wire, request, send, commands=True, on_reply=note_reply)
-        self._clients[session.id] = relay.client
         reply = await relay.run(body)
         if relay.was_accepted:
-            self._accepted.add((owner.credential, origin(request.url)))
+            known.accepted_by.add(origin(request.url))
         return with_headers(reply, {"x-onward-session": session.key.encode("ascii", "backslashreplace").decode()})
 
     async def compact(self, key: str, ask: Compaction) -> Report:
@@ -91,16 +107,14 @@ class Switchboard:
         if (session := self._directory.by_key(key)) is None:
             raise InputError(f'There is no session "{key}".')
         engine = self._engine(session)
-        engine.follow_main(self._clients.get(session.id))
+        engine.follow_main()
         engine.housekeeper.author.permit = None
         return await controls.compact(engine, ask)
 
     async def forget(self, key: str) -> None:
-        if session := self._directory.by_key(key):
-            self._clients.pop(session.id, None)
-            if engine := self._engines.pop(session.id, None):
-                engine.housekeeper.cancel()
-                await engine.housekeeper.wait()
+        if (session := self._directory.by_key(key)) and (engine := self._engines.pop(session.id, None)):
+            engine.housekeeper.cancel()
+            await engine.housekeeper.wait()
 
     async def wait(self) -> None:
         await asyncio.gather(*(engine.housekeeper.wait() for engine in self._engines.values()))
@@ -144,9 +158,13 @@ class Switchboard:
                 for each, depth in zip(found, depths, strict=True)
                 if depth == max(depths) and (depth or each.same_opening)
             ]
+            if len(best) == 1:
+                return best[0].session
             if best:
                 # Among twins only one that stopped at this very reply has nothing more to give away.
-                return next((each.session for each in best if each.is_latest or len(best) == 1), None)
+                if twin := next((each.session for each in best if each.is_latest), None):
+                    self._directory.claim(twin)
+                return twin
         return None
 
     def _engine(self, session: Found) -> Engine:
@@ -158,13 +176,3 @@ class Switchboard:
             engine = Engine(session.key, session.key.split(":")[1], self._config, self._store, clock=self._clock)
         self._engines[session.id] = engine
         return engine
-
-    async def _verify(self, credential: bytes, own: Target) -> None:
-        """Let a caller spend the gateway's own keys only once its provider has accepted the caller's."""
-        if (credential, origin(own.endpoint.url)) in self._accepted:
-            return
-        try:
-            await call_model(own.endpoint, cold_request(own, "Answer in one word.", "Ready?", 16, {}), _PROBE_SECONDS)
-        except CallError as error:
-            raise SummaryError(f"not used until the client's own credential is accepted ({error})") from error
-        self._accepted.add((credential, origin(own.endpoint.url)))

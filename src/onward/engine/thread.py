@@ -75,6 +75,9 @@ class Thread:
         self.presented = Presented(envelope.wire)
         self.branch = Branch()
         self.cached: deque[Cached] = deque(maxlen=_REMEMBERED_TURNS)
+        self.is_main = True
+        self.stored: dict[int, Message] = {}
+        """The messages before those that are presented."""
         self.notice = ""
         self.asked = (0, 0)
         """The head of the last request, and the length of the log from which it was built."""

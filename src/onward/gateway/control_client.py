@@ -20,7 +20,7 @@ _GREETING_SECONDS = 5
 
 class GatewayClient:
     def __init__(self, runtime: Runtime) -> None:
-        self.url = runtime.url
+        self.url, self.upstream = runtime.url, runtime.upstream
         self._runtime = runtime
 
     def compact(self, key: str, ask: "Compaction") -> "Report":

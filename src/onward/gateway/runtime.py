@@ -22,6 +22,7 @@ class Runtime(msgspec.Struct, frozen=True, kw_only=True):
     url: str
     instance: str
     secret: str
+    upstream: str | None = None
 
 
 def read_runtime() -> Runtime | None:

@@ -63,7 +63,12 @@ async def open_gateway(
         stack.push_async_callback(switchboard.close)
 
         on_loopback = is_loopback(address.host)
-        runtime = Runtime(url=address.url, instance=secrets.token_hex(16), secret=secrets.token_urlsafe(32))
+        runtime = Runtime(
+            url=address.url,
+            instance=secrets.token_hex(16),
+            secret=secrets.token_urlsafe(32),
+            upstream=router.upstream.base_url if router.upstream else None,
+        )
         door = Door(Proxy(router, switchboard, pool.send), switchboard, runtime, token, on_loopback)
         # aiohttp waits this long twice before it cancels a handler.
         runner = web.ServerRunner(_server(door), shutdown_timeout=grace_seconds / 2)

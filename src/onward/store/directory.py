@@ -32,7 +32,6 @@ class Found(NamedTuple):
 class Candidate(NamedTuple):
     session: Found
     same_opening: bool
-    same_question: bool
     is_latest: bool
 
 
@@ -54,19 +53,19 @@ class Directory:
     def by_reply(self, owner: Owner, trace: Trace) -> list[Candidate]:
         """List the owner's sessions that relayed this reply after this opening or question, likeliest first."""
         query = """
-            SELECT s.id, s.key, max(r.opening = :opening), max(r.question = :question), s.last_reply = :whole,
+            SELECT s.id, s.key, max(r.opening = :opening), s.last_reply = :whole,
                 max((r.opening = :opening) + (r.question = :question)) AS likeness
             FROM (
                 SELECT * FROM replies WHERE reply = :reply AND opening = :opening
                 UNION ALL SELECT * FROM replies WHERE reply = :reply AND question = :question
             ) AS r JOIN sessions AS s ON s.id = r.session
             WHERE s.credential = :credential AND s.end_user = :end_user
-            GROUP BY s.id ORDER BY likeness DESC, 5 DESC, s.updated_at DESC LIMIT :limit
+            GROUP BY s.id ORDER BY likeness DESC, 4 DESC, s.updated_at DESC LIMIT :limit
         """
         values = trace._asdict() | owner._asdict() | {"whole": b"".join(trace), "limit": _CANDIDATES}
         with self._store.connection() as db:
             rows = db.execute(query, values).fetchall()
-        return [Candidate(Found(*row[:2]), *map(bool, row[2:5])) for row in rows if row[5] == rows[0][5]]
+        return [Candidate(Found(*row[:2]), *map(bool, row[2:4])) for row in rows if row[4] == rows[0][4]]
 
     def waiting_on(self, owner: Owner, name: str | None, trace: Trace) -> list[Found]:
         """List the same end user's sessions, under other credentials or none, whose latest reply this is."""
@@ -77,6 +76,11 @@ class Directory:
         )
         with self._store.connection() as db:
             return [Found(*row) for row in db.execute(query, (b"".join(trace), *owner, name, _CANDIDATES))]
+
+    def claim(self, session: Found) -> None:
+        """Mark a session as taken up, so that a twin which continues at the same moment gets the next one."""
+        with self._store.connection() as db:
+            db.execute("UPDATE sessions SET last_reply = NULL WHERE id = ?", (session.id,))
 
     def offer(self, session: int, trace: Trace) -> None:
         """Let a session with no owner pass to whoever presents its whole conversation."""

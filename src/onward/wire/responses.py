@@ -53,7 +53,8 @@ class ResponsesWire(openai.OpenAIWire):
         if blocks := self._blocks(parts, with_media=role == "user"):
             # Blocks from the assistant would need an item id, which only the provider can issue.
             content = "\n".join(block["text"] for block in blocks) if role == "assistant" else self._content(blocks)
-            items.append({"role": role, "content": content})
+            # llama.cpp takes an assistant's item only with its type.
+            items.append({"role": role, "content": content} | ({"type": "message"} if role == "assistant" else {}))
         return items + [_write_call(part) for part in parts if part.kind == "call"]
 
     def _write_result(self, result: Part) -> Json:

@@ -5,8 +5,12 @@ import re
 from onward.core.message import Message
 
 
+def is_checkpoint(message: Message) -> bool:
+    return message.role == "user" and message.text.startswith("<onward-checkpoint")
+
+
 def inherited(message: Message, section: str) -> str:
-    if message.role != "user" or not message.text.startswith("<onward-checkpoint"):
+    if not is_checkpoint(message):
         return ""
     match = re.search(
         rf"^<onward-{section}\b[^\n]*\n(.*?)\n</onward-{section}>$", message.text, re.DOTALL | re.MULTILINE

@@ -127,7 +127,7 @@ class Aligner:
                 break
         wanted, merged = words(message), ""
         for index in range(start, len(stored) if wanted else start):
-            merged += words(stored[index]) if stored[index].role == message.role else ""
+            merged = f"{merged} {words(stored[index]) if stored[index].role == message.role else ''}".strip()
             parts = tuple(part for each in stored[start : index + 1] for part in each.parts)
             if index > start and merged == wanted and same_tools(message.parts, parts):
                 return index
@@ -144,4 +144,5 @@ class Aligner:
 
     def _floats(self, message: Message) -> bool:
         """Whether this may be a note that the client inserts near the end of every request."""
-        return message.role == "user" and self._recent.count(message.fingerprint) == 1
+        is_logged = message.fingerprint in self._log.with_fingerprint
+        return message.role == "user" and is_logged and self._recent.count(message.fingerprint) == 1

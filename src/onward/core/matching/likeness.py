@@ -4,16 +4,23 @@ import json
 import re
 from contextlib import suppress
 
-from onward.core.ledger.voice import user_voice
+from onward.core.frames import OMITTED
+from onward.core.ledger.voice import user_voice, wrapped_text
 from onward.core.message import Message, Part
 
 STAMP = re.compile(r"^\[(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] ?", re.MULTILINE)
 _STUB_CHARACTERS = 200
+_SHARED_CHARACTERS = 20
+_INLINE_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_TEXT_RESULT = re.compile(r"<(?:tool_response|function_results)\b.*", re.DOTALL)
 
 
 def words(message: Message) -> str:
-    """Return what was said, without the white space, time stamps and context that clients add and remove."""
-    return "".join((STAMP.sub("", user_voice(message)) if message.role == "user" else message.text).split())
+    """Return what was said, without the layout, time stamps, context and reasoning that clients add and remove."""
+    if message.role != "user":
+        return " ".join(_INLINE_THINKING.sub("", message.text).split())
+    results = _TEXT_RESULT.findall(wrapped_text(message))
+    return " ".join(" ".join([*results, STAMP.sub("", user_voice(message))]).split())
 
 
 def gist(message: Message) -> str:
@@ -48,11 +55,15 @@ def _same_tool(presented: Part, stored: Part) -> bool:
         return False
     same_id = _bare(presented.call_id) == _bare(stored.call_id)
     if presented.kind == "call":
-        is_excerpt = same_id and "characters omitted, see m" in presented.text
+        is_excerpt = same_id and OMITTED in presented.text
         return presented.tool == stored.tool and (is_excerpt or _arguments(presented) == _arguments(stored))
     # Clients trim and clear old results, so a result is known by its call.
     is_stub = len(presented.text) < _STUB_CHARACTERS and presented.text.startswith(("[", "<"))
-    return presented.text == stored.text or (same_id and (is_stub or len(presented.text) < len(stored.text)))
+    shares_an_end = (
+        presented.text[:_SHARED_CHARACTERS] in stored.text or presented.text[-_SHARED_CHARACTERS:] in stored.text
+    )
+    is_trimmed = len(presented.text) < len(stored.text) and shares_an_end
+    return presented.text == stored.text or (same_id and (is_stub or is_trimmed))
 
 
 def is_dispensable(message: Message) -> bool:

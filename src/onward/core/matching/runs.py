@@ -6,8 +6,8 @@ from hashlib import blake2b
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onward.core.commands import ANSWER_PREFIX, STARTED_AFRESH, UNDONE, body_of, command_in, note_in, without_command
-from onward.core.entries import Note, Pin
+from onward.core.commands import Command, command_in, read_answer, without_command
+from onward.core.entries import Note, Pin, Unpin
 from onward.core.jsontext import to_bytes
 from onward.core.message import Message
 from onward.core.view import ACKNOWLEDGEMENT, Writer
@@ -58,18 +58,21 @@ def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer
             runs.append(Run(index, message.role == "assistant"))
         runs[-1].messages.append(message)
 
-    indexes = iter(range(start, end))
-    for index in indexes:
+    for index in range(start, end):
         message = messages[index]
-        if index + 1 < end and _answers_command(messages[index + 1], message):
+        if answer := _answer_at(messages, index):
+            effect, text = answer
+            if effect in ("pinned", "unpinned"):
+                notes.append((Pin if effect == "pinned" else Unpin)(anchor=0, text=text, at_anchor=True))
+            elif effect == "reset" and runs:
+                notes, resets = [], [*resets, (len(runs) - 1, len(runs[-1].messages))]
+            elif effect == "reset undone":
+                resets = resets[:-1]
+        elif message.role == "user" and _answer_at(messages, _next_spoken(messages, index, 1)):
             for rest in without_command(message, writer):
                 add(index, rest)
-            answer = messages[next(indexes)]
-            notes += note_in(answer)
-            if body_of(answer).startswith(STARTED_AFRESH) and runs:
-                notes, resets = [], [*resets, (len(runs) - 1, len(runs[-1].messages))]
-            elif body_of(answer).startswith(UNDONE.format("reset")):
-                resets = resets[:-1]
+        elif message.role == "system":
+            add(index, message)
         elif not (message.role == "user" and _is_echoed_pin(message.text)):
             add(index, _following(message, notes) if notes else message)
             runs[-1].notes += notes
@@ -77,6 +80,34 @@ def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer
     for number, offset in resets:
         runs[number].reset_at = offset
     return runs, notes
+
+
+def newest_command(messages: Sequence[Message]) -> tuple[int, Command] | None:
+    """Find a command that is the last thing the user wrote, whatever notes or opening words a client adds after it."""
+    index = _next_spoken(messages, durable_length(messages), -1)
+    if (
+        index > 0
+        and messages[index].role == "assistant"
+        and not (read_answer(messages[index]) or messages[index].has("call"))
+    ):
+        index = _next_spoken(messages, index, -1)
+    command = command_in(messages[index]) if index >= 0 else None
+    return (index, command) if command else None
+
+
+def _next_spoken(messages: Sequence[Message], index: int, step: int) -> int:
+    index += step
+    while 0 <= index < len(messages) and messages[index].role == "system":
+        index += step
+    return index
+
+
+def _answer_at(messages: Sequence[Message], index: int) -> tuple[str, str] | None:
+    """An answer counts only after its command, or first in a history from which the command has slid off."""
+    if index >= len(messages) or not (answer := read_answer(messages[index])):
+        return None
+    asked = _next_spoken(messages, index, -1)
+    return answer if asked < 0 or command_in(messages[asked]) else None
 
 
 def _following(message: Message, notes: list[Note]) -> Message:
@@ -87,8 +118,3 @@ def _following(message: Message, notes: list[Note]) -> Message:
 
 def _is_echoed_pin(text: str) -> bool:
     return text.startswith("<onward-pin ") and text.endswith("</onward-pin>")
-
-
-def _answers_command(reply: Message, question: Message) -> bool:
-    is_reply = reply.role == "assistant" and question.role == "user"
-    return is_reply and reply.text.lstrip().startswith(ANSWER_PREFIX) and command_in(question) is not None

@@ -11,10 +11,13 @@ from onward.core.errors import ConfigError
 from onward.engine.doctor.finding import Finding
 from onward.models.catalog import Model
 from onward.models.http import Endpoint, HttpReply, HttpRequest, origin, send_directly
-from onward.models.resolver import Resolver
+from onward.models.resolver import Resolver, api_root
 from onward.models.server import Limits, Servers
+from onward.wire.detect import WIRES
+from onward.wire.values import as_object, as_objects, as_text, parse
 
 _TIMEOUT_SECONDS = 5
+_UPSTREAM_MODELS = 5
 
 
 async def check_providers(config: Config, named: Iterable[Model]) -> list[Finding]:
@@ -34,17 +37,29 @@ async def _check(config: Config, name: str, models: Iterable[Model]) -> list[Fin
         endpoint = Resolver(config, config.agents.defaults).reach(Model(provider=name, id="*")).endpoint
     except ConfigError as error:
         return [Finding("warning", name, f"Not contacted. {error}")]
-    findings = [await _access(name, endpoint)]
-    if findings[0].level != "fault":
-        servers = Servers()
-        for model in models:
-            await servers.discover(model, replace(endpoint, send=_get_only))
-            findings.append(_window(model, servers.limits(model)))
+    access, _ = await _access(name, endpoint, f"models.providers.{name}.baseUrl")
+    return [access, *await _windows(endpoint, () if access.level == "fault" else models)]
+
+
+async def check_upstream(url: str) -> list[Finding]:
+    """Check a running gateway's --upstream, and the windows of the first models that it lists."""
+    wire = WIRES["openai-completions"]
+    endpoint = Endpoint(wire=wire, url=api_root(wire, url) + wire.path, headers={})
+    access, listed = await _access("upstream", endpoint, "--upstream")
+    models = [Model(provider="upstream", id=name) for name in listed[:_UPSTREAM_MODELS]]
+    return [access, *await _windows(endpoint, models)]
+
+
+async def _windows(endpoint: Endpoint, models: Iterable[Model]) -> list[Finding]:
+    servers, findings = Servers(), []
+    for model in models:
+        await servers.discover(model, replace(endpoint, send=_get_only))
+        findings.append(_window(model, servers.limits(model)))
     return findings
 
 
-async def _access(name: str, endpoint: Endpoint) -> Finding:
-    place, server = f"models.providers.{name}", origin(endpoint.url)
+async def _access(name: str, endpoint: Endpoint, setting: str) -> tuple[Finding, list[str]]:
+    """Also return the models that the server lists."""
     url = endpoint.url.removesuffix(endpoint.wire.path) + "/models"
     try:
         reply = await send_directly(
@@ -53,21 +68,28 @@ async def _access(name: str, endpoint: Endpoint) -> Finding:
     except (aiohttp.ClientError, OSError, ValueError) as error:
         # Other errors quote the whole URL, which may hold a password.
         cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
-        return Finding("fault", name, f"{server} does not answer ({cause}). Start it, or correct {place}.baseUrl.")
-    await reply.close()
+        return Finding("fault", name, f"{origin(url)} does not answer ({cause}). Start it, or correct {setting}."), []
+    listing = as_object(parse((await reply.read()).decode(errors="replace")))
+    return _answer(name, endpoint, reply.status, setting), [
+        as_text(each.get("id")) for each in as_objects(listing.get("data"))
+    ]
+
+
+def _answer(name: str, endpoint: Endpoint, status: int, setting: str) -> Finding:
+    server = origin(endpoint.url)
     has_key = bool(endpoint.headers.keys() - {"content-type", "anthropic-version"})
-    if reply.status == 200:
+    if status == 200:
         return Finding("ok", name, f"{server} answers{' and accepts the key' * has_key}.")
-    if reply.status in (401, 403) and has_key:
-        fix = f"Put a valid one in {place}.apiKey, or in the variable that it comes from."
-        return Finding("fault", name, f"{server} refuses the key (HTTP {reply.status}). {fix}")
-    if reply.status in (401, 403):
-        fix = f"Clients' own keys are passed on; to summarise without a client, set {place}.apiKey."
+    if status in (401, 403) and has_key:
+        fix = f"Put a valid one in models.providers.{name}.apiKey, or in the variable that it comes from."
+        return Finding("fault", name, f"{server} refuses the key (HTTP {status}). {fix}")
+    if status in (401, 403):
+        fix = f"Clients' own keys are passed on; to summarise without a client, set models.providers.{name}.apiKey."
         return Finding("warning", name, f"{server} needs a key. {fix}")
-    if reply.status >= 500:
-        return Finding("fault", name, f"{server} is failing (HTTP {reply.status}). See its log or its status page.")
-    fix = f"If calls fail too, check {place}.baseUrl, which usually ends in /v1."
-    return Finding("warning", name, f"{server} does not list its models (HTTP {reply.status}). {fix}")
+    if status >= 500:
+        return Finding("fault", name, f"{server} is failing (HTTP {status}). See its log or its status page.")
+    fix = f"If calls fail too, check {setting}, which usually ends in /v1."
+    return Finding("warning", name, f"{server} does not list its models (HTTP {status}). {fix}")
 
 
 async def _get_only(request: HttpRequest) -> HttpReply:

@@ -1,0 +1,49 @@
+"""The line that a session shows and compacts when no request says which is meant."""
+
+from onward.engine.envelope import Envelope
+from onward.engine.journal import Journal
+from onward.models.http import Endpoint, origin
+from onward.wire.detect import WIRES
+
+_ABANDONED_SECONDS = 600
+
+
+class MainLine:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._stored = journal.store.main_line(journal.id)
+        stored = self._stored or {"api": "openai-completions", "body": {}, "root": 0}
+        self.envelope = Envelope(WIRES[stored["api"]], stored["body"])
+        self.root: int = stored["root"]
+        self.server: str = stored.get("server", "")
+        """Where its requests go, if Onward sends them."""
+        self.client: Endpoint | None = None
+        """Its last credential, for housekeeping. It is kept nowhere else."""
+        self._at = journal.log.calls[-1].at if journal.log.calls else journal.clock()
+
+    @property
+    def is_new(self) -> bool:
+        return self._stored is None
+
+    @property
+    def head(self) -> int:
+        return self._journal.log.heads.get(self.root, 0)
+
+    def yields_to(self, envelope: Envelope, root: int | None, length: int, *, has_reply: bool) -> bool:
+        """Whether a request continues or replaces the main line, which a side call does not."""
+        if not self.root:
+            return True
+        if root != self.root and not has_reply:
+            return False
+        is_longer = length > self._journal.log.depths.get(self.head, 0) + 2
+        return envelope.resembles(self.envelope) or is_longer or self._journal.clock() - self._at > _ABANDONED_SECONDS
+
+    def move(self, envelope: Envelope, root: int, client: Endpoint | None) -> None:
+        server = origin(client.url) if client else ""
+        if envelope is not self.envelope or (root, server) != (self.root, self.server):
+            stored = envelope.stored() | {"root": root, "server": server}
+            if stored != self._stored:
+                self._journal.store.save_main_line(self._journal.id, stored)
+                self._stored = stored
+        self.envelope, self.root, self.server, self.client = envelope, root, server, client
+        self._at = self._journal.clock()
