@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import onward
@@ -137,6 +137,8 @@ class Simulation:
 
 @pytest.mark.parametrize(("api", "model"), KINDS)
 @given(seed=st.integers(0, 10**9))
+@example(seed=112)
+@example(seed=5150)
 def test_every_view_is_valid_fits_and_loses_nothing(api, model, tmp_path_factory, seed):
     with FakeProvider(WINDOW) as provider:
         simulation = Simulation(provider, api, model, tmp_path_factory.mktemp("log") / "onward.db", seed)

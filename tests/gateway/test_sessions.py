@@ -226,7 +226,8 @@ def test_a_side_call_with_no_instructions_takes_neither_the_main_line_nor_its_pr
         gateway, named = serve(config, provider.url), {"headers": {"X-OpenWebUI-Chat-Id": "c1"}}
         chat = Chat(gateway, **named)
         chat.chat(12, words=200)
-        Chat(gateway, model="cloud/small", **named).say("### Task: write a title.")
+        task = [{"role": "user", "content": "### Task: write a title."}]
+        Chat(gateway, model="cloud/small", messages=task, **named).step()
         assert onward("sessions", "compact", chat.key_used).returncode == 0
     assert (len(summary_calls(provider)), len(cloud.calls)) == (1, 1)
 

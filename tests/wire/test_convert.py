@@ -42,7 +42,7 @@ SAME_CONVERSATION = {
             s.function_call("b"),
             s.function_output("a", "one"),
             s.function_output("b", "two"),
-            s.assistant("Done."),
+            s.assistant("Done.", type="message"),
         ],
     },
 }

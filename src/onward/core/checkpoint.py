@@ -45,8 +45,10 @@ def build_checkpoint(
     ledger = write_ledger(branch, state.floor, cut, pins=state.pins, rules=summary.rules, max_tokens=remaining)
 
     through = branch.ids[cut - 1]
+    # A rewind to a cut inside a turn would leave nothing to answer, so the checkpoint then needs what follows it too.
+    starts_turn = branch.messages[cut - 1].role == "assistant" or cut == len(branch)
     return Checkpoint(
-        anchor=_anchor(state, max(seen, through)),
+        anchor=_anchor(state, max(seen, through if starts_turn else branch.ids[cut])),
         through=through,
         text=nest("checkpoint", "\n".join([PREFACE, *thread, *ledger]), covers=covers),
         summary=summary,

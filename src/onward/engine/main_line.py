@@ -34,7 +34,8 @@ class MainLine:
         if not self.root:
             return True
         if root != self.root and not has_reply:
-            return False
+            # A new conversation looks like a side call, unless it has the main line's own instructions.
+            return envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
         is_longer = length > self._journal.log.depths.get(self.head, 0) + 2
         return envelope.resembles(self.envelope) or is_longer or self._journal.clock() - self._at > _ABANDONED_SECONDS
 
