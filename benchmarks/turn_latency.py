@@ -1,6 +1,6 @@
 """Time what a compactor adds to an ordinary turn, beside LangChain's and Pydantic AI's, in one run.
 
-Usage: python benchmarks/turn_latency.py [SIZE...]      (needs the `bench` extra)
+Usage: python -m benchmarks.turn_latency [SIZE...]      (needs the `bench` extra)
 
 Each compactor gets the same tool-using history and one new exchange a turn; no model is called. Onward's figure is
 `prepare` plus `record` through the blocking Session, with every message written to SQLite on disk. The peers store
@@ -8,7 +8,6 @@ nothing. Their limits are set so high that they only check the history, which is
 """
 
 import asyncio
-import json
 import random
 import statistics
 import sys
@@ -27,28 +26,11 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai_harness.compaction import SummarizingCompaction
 
 import onward
+from benchmarks.workload import history, text
 
 TURNS = 200
 NEVER = 10**9
 TARGET_MS = {1_000: 1.0, 10_000: 2.5}
-WORDS = [word for word in __doc__.split() if word.isalpha()]
-
-
-def text(words):
-    return " ".join(random.choices(WORDS, k=words))
-
-
-def history(size):
-    messages = []
-    for turn in range(size // 4):
-        function = {"name": "read", "arguments": json.dumps({"path": f"src/module_{turn}.py"})}
-        messages += [
-            {"role": "user", "content": text(25)},
-            {"role": "assistant", "tool_calls": [{"id": f"call_{turn}", "type": "function", "function": function}]},
-            {"role": "tool", "tool_call_id": f"call_{turn}", "content": text(200)},
-            {"role": "assistant", "content": text(60)},
-        ]
-    return messages
 
 
 class Instant:
