@@ -1,8 +1,12 @@
 """Budgets, background work, overflow and failure, through Session."""
 
+import base64
+import io
+import random
 import threading
 
 import httpx2
+import pypdf
 import pytest
 
 import onward
@@ -382,3 +386,27 @@ def test_a_manual_compaction_uses_the_summary_that_is_already_held(provider):
     while not summary_calls(provider):
         talk.chat(1)
     assert (talk.session.compact().compacted, len(summary_calls(provider))) == (True, 1)
+
+
+@pytest.mark.parametrize("usual_words", [20, 500])
+def test_ollama_never_truncates_though_its_tokenizer_counts_far_more(usual_words):
+    with FakeProvider(4_096, server="ollama", respond=answer, token_factor=1.5) as provider:
+        session = onward.Session(config=settings(provider, models=["local"]), store=":memory:")
+        talk = Talk(provider, session, model="local")
+        for _ in range(6):
+            talk.chat(5, words=usual_words)
+            talk.chat(1, words=1_200)
+    assert [call.input_tokens for call in provider.calls if call.truncated] == []
+
+
+def test_a_pdf_counts_by_its_pages_and_not_as_its_text():
+    writer, file = pypdf.PdfWriter(), io.BytesIO()
+    for _ in range(3):
+        writer.add_blank_page(600, 800)
+    writer.add_attachment("filler", random.Random(0).randbytes(300_000))
+    writer.write(file)
+    source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(file.getvalue()).decode()}
+    message = {"role": "user", "content": [{"type": "document", "source": source}]}
+    with onward.Session(store=":memory:") as session:
+        session.prepare({"model": "claude-opus-4-6", "messages": [message]})
+        assert session.status().context_tokens == pytest.approx(3 * 2_500, abs=20)

@@ -21,25 +21,30 @@ class Scale(Struct, frozen=True):
 
     slope: float = 1.0
     offset: float = 0.0
+    known: int = 0
+    caution: float = 1.0
+    """What lies beyond the `known` estimate counts this many times."""
 
     def anchored(self, estimated: int, reported: int) -> "Scale":
         # In a short request the chat template's overhead would pass for a steep slope, so the prior weighs in.
         slope = (reported + self.slope * _PRIOR_WEIGHT_TOKENS) / (estimated + _PRIOR_WEIGHT_TOKENS)
         slope = min(max(slope, 0.5), 2.5)
-        return Scale(slope, reported - slope * estimated)
+        return Scale(slope, reported - slope * estimated, estimated, self.caution)
 
     def unanchored(self) -> "Scale":
         """Keep what holds after a rewrite: the slope, and no more offset than a chat template explains."""
-        return Scale(self.slope, min(max(self.offset, 0), _MAX_TEMPLATE_TOKENS))
+        return Scale(self.slope, min(max(self.offset, 0), _MAX_TEMPLATE_TOKENS), self.known, self.caution)
 
     def real(self, estimated: int) -> int:
-        return round(self.offset + self.slope * estimated)
+        unproven = max(estimated - self.known, 0) * (self.caution - 1)
+        return round(self.offset + self.slope * (estimated + unproven))
 
     def part(self, estimated: int) -> int:
         return ceil(self.slope * estimated)
 
     def estimated(self, real: int) -> int:
-        return int((real - self.offset) / self.slope)
+        plain = (real - self.offset) / self.slope
+        return int(min(plain, self.known + (plain - self.known) / self.caution))
 
 
 def is_credible(estimated: int, reported: int, *, has_media: bool) -> bool:

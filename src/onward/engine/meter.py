@@ -17,7 +17,7 @@ from onward.engine.envelope import Envelope
 from onward.models.catalog import Model
 from onward.models.server import Limits, Servers
 
-_CAUTIOUS_SLOPE = 1.4
+_CAUTION = 1.4
 _MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
 
 
@@ -168,10 +168,10 @@ class Meter:
         )
 
     def _scale(self, model: Model, view: View, limits: Limits) -> Scale:
-        scale = Scale(model.traits.tokens_per_estimate)
+        scale = Scale(model.traits.tokens_per_estimate, caution=_CAUTION if limits.truncates else 1)
         call = self._conversation.log.measured.get(model.ref)
         if not call or not call.usage:
-            return Scale(max(scale.slope, _CAUTIOUS_SLOPE)) if limits.truncates else scale
+            return scale
         scale = scale.anchored(call.estimated_tokens, call.usage.input_tokens)
         return scale if call.revision == view.state.revision and view.branch.holds(call.head) else scale.unanchored()
 

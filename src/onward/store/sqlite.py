@@ -51,7 +51,9 @@ class Store:
         with self._explained():
             if self.location != MEMORY:
                 _create_private(Path(self.location))
-            self._db = sqlite3.connect(self.location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                self.location, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             migrate(self._db, self.location)
             # The mode is stored in the file, so if another process is setting it at this moment, that will do.
             with suppress(sqlite3.OperationalError):
