@@ -16,3 +16,12 @@ def full_key(key: str, agent: str | None) -> tuple[str, str]:
     if agent and agent.casefold() != named.casefold():
         raise InputError(f'The key "{key}" belongs to the agent "{named}", not "{agent}". Give only one of them.')
     return f"agent:{named.casefold()}:{name}", named
+
+
+def agent_of(key: str) -> str:
+    return key.removeprefix("agent:").partition(":")[0]
+
+
+def key_prefix(agent: str | None) -> str:
+    """Return how this agent's keys begin. With no agent, every key begins so."""
+    return f"agent:{agent.casefold()}:" if agent else ""

@@ -49,6 +49,11 @@ def tail_sizes(view: View) -> dict[int, int]:
     }
 
 
+def deepest_cut(view: View) -> tuple[int, int]:
+    """Return the last legal cut and the tokens that it keeps, which no compaction can free."""
+    return max(tail_sizes(view).items())
+
+
 def checkpoint_allowance(budget: Budget, tail: int) -> int:
     """Return the tokens that a checkpoint may take in front of this tail."""
     # A long tail may not starve the ledger, unless nothing else fits.
@@ -61,7 +66,7 @@ def has_outgrown(view: View, budget: Budget) -> bool:
     """Whether the checkpoint takes more than it now may, as after a switch to a smaller model."""
     if not view.state.checkpoint:
         return False
-    tail = min(tail_sizes(view).values())
+    _, tail = deepest_cut(view)
     allowed = min(budget.share, checkpoint_allowance(budget, tail) * 3 // 2, (budget.most or 1 << 40) - tail)
     return estimate_tokens(view.state.checkpoint.text) > max(allowed, LEAST_GAIN_TOKENS)
 

@@ -12,7 +12,7 @@ from onward.core.budget import Budget
 from onward.core.checkpoint import build_checkpoint
 from onward.core.commands import NOTICE
 from onward.core.entries import Checkpoint, Draft, Summary, Trigger
-from onward.core.plan import LEAST_GAIN_TOKENS, Plan, has_outgrown, plan_cut, tail_sizes
+from onward.core.plan import LEAST_GAIN_TOKENS, Plan, deepest_cut, has_outgrown, plan_cut, tail_sizes
 from onward.core.state import State
 from onward.core.view import View
 from onward.engine.author import Order
@@ -161,7 +161,7 @@ class Compactor:
         view, budget = reading.view, reading.budget
         if reading.history <= budget.must or not self._settings.enabled:
             return None
-        newest, kept = max(tail_sizes(view).items())
+        newest, kept = deepest_cut(view)
         if budget.most is not None and kept > budget.most:
             raise reading.too_large(newest)
         least_gain = 1 if reading.overflows else max(budget.room // 10, LEAST_GAIN_TOKENS)

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from onward.config import Config
 from onward.core.errors import InputError
-from onward.core.keys import full_key
+from onward.core.keys import agent_of, full_key
 from onward.engine.archive import Archive, header_of, is_archive, read_archive
 from onward.engine.engine import Engine
 from onward.engine.traces import Traces
 from onward.store.directory import Directory
-from onward.store.sessions import agent_of, find_session
+from onward.store.sessions import find_session
 from onward.store.sqlite import MEMORY, Store
 from onward.store.transfer import add_session, read_rows
 from onward.transcripts import Transcript, read_transcript

@@ -11,7 +11,7 @@ from onward.core.log import Log
 from onward.core.message import Message, absent
 from onward.store.sqlite import Row, Store
 from onward.wire.base import Wire
-from onward.wire.detect import WIRES
+from onward.wire.detect import wire_named
 
 E = TypeVar("E", bound=AnyEntry)
 
@@ -38,7 +38,7 @@ class Journal:
 
     def message(self, node: int, wire: Wire) -> Message:
         """Read a stored message in the format that the conversation has now."""
-        own = next(each for each in WIRES.values() if each.api == self.log.nodes[node].api)
+        own = wire_named(self.log.nodes[node].api)
         stored = own.read(self.original(node))
         if own is wire:
             return stored

@@ -11,7 +11,7 @@ from onward.config import Config, home_folder
 from onward.core.budget import Budget, exact_budget
 from onward.core.errors import ConfigError
 from onward.core.jsontext import Json, to_bytes
-from onward.core.plan import tail_sizes
+from onward.core.plan import deepest_cut
 from onward.core.tokens import estimate_tokens
 from onward.engine.compactor import Compaction
 from onward.engine.engine import Engine
@@ -71,11 +71,11 @@ async def _compact(engine: Engine, before: Reading, options: Options, notes: lis
         history = before.scale.estimated(int(tokens * _SAFE_SHARE)) - before.envelope.tokens
         budget = exact_budget(history, keep_recent, summarised=not model_free)
     reading = engine.meter.read(budget)
-    if engine.pruner.excerpt(reading) is not reading:
+    if (excerpted := engine.pruner.excerpt(reading)) is not reading:
         notes.append("The newest tool output was too large, so it is an excerpt.")
     if tokens and budget:
         # Refuse before a summary is paid for, if the newest exchange alone is too large.
-        _check(engine.meter.read(budget), tokens, *max(tail_sizes(engine.meter.read().view).items()))
+        _check(excerpted, tokens, *deepest_cut(excerpted.view))
         budget = budget if keep_recent else await _with_longest_tail(engine, budget, model_free=model_free)
     ask = Compaction(focus=options.focus, dry_run=options.dry_run, model_free=model_free)
     report = await engine.compactor.compact(ask, budget)

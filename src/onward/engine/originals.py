@@ -15,7 +15,7 @@ from onward.core.message import Part, Role
 from onward.store.sessions import StoredSession
 from onward.store.sqlite import Store
 from onward.store.transfer import read_messages
-from onward.wire.detect import WIRES
+from onward.wire.detect import wire_named
 from onward.wire.values import parse
 
 _SNIPPET_MARGIN_CHARACTERS = 50
@@ -73,7 +73,7 @@ class Originals:
 
     def read(self, node: int) -> Original:
         entry, payload = self._log.nodes[node], self._store.payload(self._session.id, node)
-        message = next(wire for wire in WIRES.values() if wire.api == entry.api).read(payload)
+        message = wire_named(entry.api).read(payload)
         passages = [passage for part in message.parts if (passage := _passage(part, message.role)).text.strip()]
         return Original(handle=self._handle(node), at=entry.at, passages=passages, payload=payload)
 

@@ -2,7 +2,7 @@
 
 from onward.config.schema import PruningSettings
 from onward.core.entries import Prune
-from onward.core.plan import tail_sizes
+from onward.core.plan import deepest_cut
 from onward.core.pruning import (
     DefaultPruning,
     Pressure,
@@ -53,7 +53,7 @@ class Pruner:
         budget = reading.budget
         if reading.history <= budget.must or not reading.view.branch:
             return reading
-        newest, kept = max(tail_sizes(reading.view).items())
+        newest, kept = deepest_cut(reading.view)
         if kept + min(reading.history - kept, budget.share * 6 // 10) <= budget.must:
             return reading
         return self._log(excerpt_tail(reading.view, newest, min(budget.room // 3, budget.must // 3)), reading)

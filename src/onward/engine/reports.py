@@ -10,7 +10,7 @@ from onward.core.frames import handle
 from onward.core.ledger.words import user_messages
 from onward.core.log import Log
 from onward.core.message import text_tokens
-from onward.core.plan import tail_sizes
+from onward.core.plan import deepest_cut
 from onward.core.tokens import estimate_tokens
 from onward.core.view import View
 from onward.engine.meter import Reading
@@ -206,7 +206,7 @@ def breakdown(reading: Reading) -> Breakdown:
 
 def _advice(reading: Reading) -> str:
     envelope, scale = reading.envelope, reading.scale
-    newest = min(tail_sizes(reading.view).values())
+    _, newest = deepest_cut(reading.view)
     tools = sorted(envelope.tool_tokens, key=lambda tool: -tool[1])[:3]
     fixed = {
         "shorten the system prompt": envelope.instruction_tokens,

@@ -11,7 +11,7 @@ from msgspec import Struct
 from onward.config import Config
 from onward.core.errors import InputError, OnwardError, SummaryError
 from onward.core.jsontext import Json
-from onward.core.keys import full_key
+from onward.core.keys import agent_of, full_key
 from onward.core.message import Message
 from onward.core.state import applicable
 from onward.engine import controls
@@ -127,16 +127,16 @@ class Switchboard:
 
     def _find(self, caller: Caller, owner: Owner, traces: Traces, overlap: Callable[[Found], Overlap]) -> Found:
         name = caller.key or caller.hint
-        key, agent = full_key(name or f"chat-{secrets.token_hex(4)}", caller.agent)
+        key, _ = full_key(name or f"chat-{secrets.token_hex(4)}", caller.agent)
         name = key if name else None
         if name and (named := self._directory.by_name(owner, name)):
             return named
-        known = self._by_content(owner, key.removesuffix(key.split(":", 2)[2]), traces, overlap)
+        known = self._by_content(owner, agent_of(key), traces, overlap)
         if known and not name:
             return known
         if not known and (newest := next(traces.presented(), None)):
             for rotated in self._directory.waiting_on(owner, name, newest):
-                if full_key(rotated.key, None)[1].casefold() == agent.casefold() and overlap(rotated).is_whole:
+                if agent_of(rotated.key) == agent_of(key) and overlap(rotated).is_whole:
                     self._directory.hand_over(rotated, owner, name)
                     return rotated
         created = self._directory.create(owner, key, name, self._clock())
@@ -146,10 +146,10 @@ class Switchboard:
         return created
 
     def _by_content(
-        self, owner: Owner, prefix: str, traces: Traces, overlap: Callable[[Found], Overlap]
+        self, owner: Owner, agent: str, traces: Traces, overlap: Callable[[Found], Overlap]
     ) -> Found | None:
         for trace in traces.presented():
-            found = [each for each in self._directory.by_reply(owner, trace) if each.session.key.startswith(prefix)]
+            found = [each for each in self._directory.by_reply(owner, trace) if agent_of(each.session.key) == agent]
             if len(found) == 1 and found[0].same_opening:
                 return found[0].session
             depths = [len(overlap(each.session).branch) for each in found]
@@ -173,6 +173,6 @@ class Switchboard:
             idle = [each for each, open_ in self._engines.items() if not open_.housekeeper.is_busy]
             for oldest in idle[: max(len(self._engines) + 1 - OPEN_SESSIONS, 0)]:
                 del self._engines[oldest]
-            engine = Engine(session.key, session.key.split(":")[1], self._config, self._store, clock=self._clock)
+            engine = Engine(session.key, agent_of(session.key), self._config, self._store, clock=self._clock)
         self._engines[session.id] = engine
         return engine

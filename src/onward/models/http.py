@@ -68,10 +68,14 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str]
     send: Send = send_directly
 
+    @property
+    def root(self) -> str:
+        """The API's address, less this format's path and any query."""
+        return self.url.partition("?")[0].removesuffix(self.wire.path)
+
     def is_under(self, base_url: str) -> bool:
         """Whether this is the API at `base_url`. One host may serve several vendors under different paths."""
-        own = self.url.partition("?")[0].removesuffix(self.wire.path)
-        return own.removesuffix("/v1") == base_url.rstrip("/").removesuffix("/v1")
+        return self.root.removesuffix("/v1") == base_url.rstrip("/").removesuffix("/v1")
 
     def __repr__(self) -> str:
         return f"Endpoint({origin(self.url)})"

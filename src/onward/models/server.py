@@ -1,7 +1,6 @@
 """What a server says, or has shown, about its limits."""
 
 import asyncio
-import json
 import math
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ from onward.models.catalog import Model
 from onward.models.http import Endpoint, HttpRequest, origin
 from onward.models.resolver import Target
 from onward.wire.errors import Fault
+from onward.wire.values import as_object, as_objects, parse
 
 ServerKind = Literal["", "llama.cpp", "vllm", "lmstudio", "ollama"]
 
@@ -95,16 +95,15 @@ class Servers:
 
 async def _probe(target: Target, limits: Limits) -> None:
     name, root = target.model.id, origin(target.endpoint.url)
-    listing_url = target.endpoint.url.partition("?")[0].removesuffix(target.endpoint.wire.path) + "/models"
-    urls = (f"{root}/props", f"{root}/api/ps", f"{root}/api/v1/models", listing_url)
+    urls = (f"{root}/props", f"{root}/api/ps", f"{root}/api/v1/models", f"{target.endpoint.root}/models")
     props, running, studio, listing = await asyncio.gather(*(_fetch(target, url) for url in urls))
     window: object = None
     if isinstance(settings := props.get("default_generation_settings"), dict):
         limits.kind, limits.one_slot, window = "llama.cpp", props.get("total_slots") == 1, settings.get("n_ctx")
-    elif any("loaded_instances" in each for each in _objects(studio.get("models"))):
+    elif any("loaded_instances" in each for each in as_objects(studio.get("models"))):
         limits.kind = "lmstudio"
-        for each in _objects(studio.get("models")):
-            for instance in _objects(each.get("loaded_instances")):
+        for each in as_objects(studio.get("models")):
+            for instance in as_objects(each.get("loaded_instances")):
                 if name in (each.get("key"), instance.get("id")):
                     window = (instance.get("config") or {}).get("context_length")
     elif isinstance(running.get("models"), list):
@@ -114,7 +113,7 @@ async def _probe(target: Target, limits: Limits) -> None:
             await _fetch(target, f"{root}/api/generate", to_bytes({"model": name}))
             window = _ollama_window(await _fetch(target, f"{root}/api/ps"), name)
     else:
-        found = next((each for each in _objects(listing.get("data")) if each.get("id") == name), {})
+        found = next((each for each in as_objects(listing.get("data")) if each.get("id") == name), {})
         limits.kind = "vllm" if "max_model_len" in found else ""
         keys = ("max_model_len", "context_length", "max_context_length", "context_window", "max_input_tokens")
         window = next((found[key] for key in keys if found.get(key)), None)
@@ -123,12 +122,8 @@ async def _probe(target: Target, limits: Limits) -> None:
 
 
 def _ollama_window(running: dict[str, Any], name: str) -> object:
-    loaded = (each for each in _objects(running.get("models")) if each.get("name") in (name, f"{name}:latest"))
+    loaded = (each for each in as_objects(running.get("models")) if each.get("name") in (name, f"{name}:latest"))
     return next(loaded, {}).get("context_length")
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 async def _fetch(target: Target, url: str, body: bytes = b"") -> dict[str, Any]:
@@ -139,7 +134,7 @@ async def _fetch(target: Target, url: str, body: bytes = b"") -> dict[str, Any]:
     )
     with suppress(Exception):  # Each HTTP client has errors of its own.
         reply = await target.endpoint.send(request)
-        answer = json.loads(await reply.read())
-        if reply.status == 200 and isinstance(answer, dict):
-            return answer
+        content = await reply.read()
+        if reply.status == 200:
+            return as_object(parse(content))
     return {}

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 import msgspec
 
 from onward.core.errors import InputError
-from onward.core.keys import full_key
+from onward.core.keys import agent_of, full_key, key_prefix
 from onward.store.sqlite import MEMORY, Listing, Store, database_path
 
 # The columns by which the gateway knows a client are never selected.
@@ -28,15 +28,6 @@ class StoredSession(msgspec.Struct, frozen=True):
     @property
     def agent(self) -> str:
         return agent_of(self.key)
-
-
-def agent_of(key: str) -> str:
-    return key.removeprefix("agent:").partition(":")[0]
-
-
-def key_prefix(agent: str | None) -> str:
-    """Return the `:prefix` of OF_AGENT. With no agent, every key has it."""
-    return f"agent:{agent.casefold()}:" if agent else ""
 
 
 def existing_store() -> Store:

@@ -4,7 +4,8 @@ from datetime import date
 
 from msgspec import Struct
 
-from onward.store.sessions import OF_AGENT, key_prefix
+from onward.core.keys import key_prefix
+from onward.store.sessions import OF_AGENT
 from onward.store.sqlite import Store
 
 # A fork or an import copies entries unchanged, and a copy of a call was not paid for again.

@@ -87,3 +87,8 @@ def _envelope_signs(body: Json, history: list[object]) -> Iterator[Wire]:
         or (history and as_object(history[0]).get("role") in _CHAT.instruction_roles)
     ):
         yield _CHAT
+
+
+def wire_named(api: str) -> Wire:
+    """Return the format that a stored message names."""
+    return next(wire for wire in WIRES.values() if wire.api == api)

@@ -4,6 +4,9 @@ import re
 
 from onward.core.message import Message
 
+RUNTIME_CONTEXT_START = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
+RUNTIME_CONTEXT_END = "<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
+
 _WRAPPERS = (
     r"onward-[a-z-]+|system[-_]reminder|ide_[a-z_]+|(?:local-)?command-(?:name|message|stdout|stderr|caveat)"
     r"|bash-std(?:out|err)|task-notification|user-prompt-submit-hook|environment_(?:context|details)"
@@ -12,7 +15,7 @@ _WRAPPERS = (
 # Only at the start of a line, so that a user who mentions one of these tags is still heard.
 _WRAPPED = re.compile(
     rf"^[ \t]*(?:<({_WRAPPERS})(?:\s[^<>]{{0,500}})?>.*?(?:</\1>|(?P<unclosed>\Z))"
-    r"|<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>.*?(?:<<<END_OPENCLAW_INTERNAL_CONTEXT>>>|\Z)"
+    rf"|{RUNTIME_CONTEXT_START}.*?(?:{RUNTIME_CONTEXT_END}|\Z)"
     r"|<<<EXTERNAL_UNTRUSTED_CONTENT.*?(?:<<<END_EXTERNAL_UNTRUSTED_CONTENT[^\n]*|\Z)"
     r"|# AGENTS\.md instructions for .*?(?:</INSTRUCTIONS>|\Z)"
     r"|\[Request interrupted by user[^\]\n]*\]|<command-args></command-args>"

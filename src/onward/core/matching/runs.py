@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from onward.core.commands import Command, command_in, read_answer, without_command
 from onward.core.entries import Note, Pin, Unpin
 from onward.core.jsontext import to_bytes
+from onward.core.ledger.voice import RUNTIME_CONTEXT_END, RUNTIME_CONTEXT_START
 from onward.core.message import Message
 from onward.core.view import ACKNOWLEDGEMENT, Writer
-
-_TRANSIENT = ("<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>", "<<<END_OPENCLAW_INTERNAL_CONTEXT>>>")
 
 
 class Run(Struct):
@@ -33,7 +32,7 @@ def durable_length(messages: Sequence[Message]) -> int:
     end = len(messages)
     while end > 1 and messages[end - 1].role == "user" and not messages[end - 1].has("result"):
         text = messages[end - 1].text.strip()
-        if not (text.startswith(_TRANSIENT[0]) and text.endswith(_TRANSIENT[1])):
+        if not (text.startswith(RUNTIME_CONTEXT_START) and text.endswith(RUNTIME_CONTEXT_END)):
             break
         end -= 1
     return end

@@ -60,7 +60,7 @@ async def _windows(endpoint: Endpoint, models: Iterable[Model]) -> list[Finding]
 
 async def _access(name: str, endpoint: Endpoint, setting: str) -> tuple[Finding, list[str]]:
     """Also return the models that the server lists."""
-    url = endpoint.url.removesuffix(endpoint.wire.path) + "/models"
+    url = f"{endpoint.root}/models"
     try:
         reply = await send_directly(
             HttpRequest(method="GET", url=url, headers=endpoint.headers, timeout_seconds=_TIMEOUT_SECONDS)
