@@ -12,6 +12,7 @@ from tests.support import (
     CHAT,
     MESSAGES,
     SUMMARY,
+    Talk,
     answer,
     history_of,
     prose,
@@ -168,3 +169,13 @@ def test_in_the_library_commands_are_opt_in(provider, commands):
         "Onward · agent:main:main · pinned\n\nTide.",
         None,
     )
+
+
+def test_status_credits_no_model_with_a_model_free_checkpoint(provider):
+    talk = Talk.start(provider)
+    talk.chat(20)
+    talk.session.compact()
+    assert "by fake/gpt-4.1\n" in talk.session.command("/status")
+    talk.chat(20)
+    talk.session.compact(model_free=True)
+    assert "Compactions: 2; the latest is model-free\n" in talk.session.command("/status")

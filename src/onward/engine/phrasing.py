@@ -31,10 +31,12 @@ def status(state: Status) -> str:
         f" of {state.window_tokens:,} ({state.context_tokens / state.window_tokens:.0%})" if state.window_tokens else ""
     )
     latest = f"; the latest is {state.summary_route}" if state.summary_route else ""
+    if state.summary_model and state.summary_route != "model-free":
+        latest += f", by {state.summary_model}"
     lines = [
         ("Model", state.model),
         ("Context", f"{state.context_tokens:,} tokens{window or '; the window is not known'}"),
-        ("Compactions", f"{state.compactions}{latest}{f', by {state.summary_model}' * bool(state.summary_model)}"),
+        ("Compactions", f"{state.compactions}{latest}"),
         ("Cache hits", "not reported" if state.cache_hit_rate is None else f"{state.cache_hit_rate:.0%} of input"),
         ("Background", "a summary is being written" * state.preparing),
         ("Degraded", state.degraded and f"the checkpoint has no summary yet. {state.degraded}"),
