@@ -31,7 +31,7 @@ def status(state: Status) -> str:
         f" of {state.window_tokens:,} ({state.context_tokens / state.window_tokens:.0%})" if state.window_tokens else ""
     )
     latest = f"; the latest is {state.summary_route}" if state.summary_route else ""
-    if state.summary_model and state.summary_route != "model-free":
+    if state.summary_model:
         latest += f", by {state.summary_model}"
     lines = [
         ("Model", state.model),

@@ -147,7 +147,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
         compactions=len(state.checkpoints),
         preparing=preparing,
         checkpoint=checkpoint.text if checkpoint else "",
-        summary_model=state.summary.model,
+        summary_model="" if state.lacks_summary else state.summary.model,
         summary_route=route,
         degraded=state.degraded,
         failure=log.failures[-1].cause if log.failures and log.failures[-1].id > drafted else "",
