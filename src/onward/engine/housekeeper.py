@@ -9,7 +9,7 @@ from onward.core.entries import Draft
 from onward.core.errors import SummaryError
 from onward.core.view import View
 from onward.engine.author import NoSummaryError, Order
-from onward.engine.backoff import next_failure
+from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.bugs import cause_of
 from onward.engine.conversation import Conversation
 from onward.engine.cutter import RECENT_DRAFTS
@@ -30,7 +30,7 @@ class Housekeeper:
         failures = self._conversation.log.failures
         drafts = self._conversation.log.drafts
         is_latest = bool(failures) and not (drafts and drafts[-1].id > failures[-1].id)
-        return is_latest and self._conversation.clock() < failures[-1].retry_at
+        return is_latest and is_too_soon(failures[-1], self._conversation.clock())
 
     def job(self, view: View) -> asyncio.Task[Draft] | None:
         """Return the running job whose summary this view could use."""

@@ -11,7 +11,7 @@ from onward.core.errors import OnwardError, SummaryError, WorkspaceError
 from onward.core.notes import vetted
 from onward.core.plan import plan_flush
 from onward.engine.author import Author, NoSummaryError, Order, Written
-from onward.engine.backoff import next_failure
+from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.bridge import in_thread
 from onward.engine.bugs import cause_of
 from onward.engine.conversation import Conversation
@@ -42,7 +42,7 @@ class Flusher:
     @property
     def is_backing_off(self) -> bool:
         failures = self._flushes.failures
-        return bool(failures) and self._conversation.clock() < failures[-1].retry_at
+        return bool(failures) and is_too_soon(failures[-1], self._conversation.clock())
 
     def start(self, order: Order, *, asked: bool = False) -> asyncio.Task[int]:
         """Flush up to the order's cut in the background. The job returns the number of notes that were new."""
