@@ -196,9 +196,19 @@ class AgentOverrides(AgentSettings):
     id: Name
 
 
-class AgentsSettings(_Settings):
+class Roster(_Settings):
     defaults: AgentSettings = Field(default_factory=AgentSettings)
     list: tuple[AgentOverrides, ...] = ()
+
+
+class AgentsSettings(Roster):
+    """The agents of all other clients, and those that serve OpenClaw only."""
+
+    openclaw: Roster | None = None
+
+    @property
+    def programs(self) -> dict[str, Roster]:
+        return {} if self.openclaw is None else {"openclaw": self.openclaw}
 
 
 class ResetSettings(_Settings):
@@ -255,6 +265,19 @@ class Config(_Settings):
             if overrides.id.casefold() == agent_id.casefold():
                 settings = _overlay(settings, overrides)
         return settings
+
+    def serves(self, program: str) -> bool:
+        """Whether the owner has set this program up."""
+        return program in self.agents.programs
+
+    def for_program(self, program: str) -> "Config":
+        """Return the settings with this program's agents in place of the others, and its defaults on top."""
+        roster = self.agents.programs.get(program)
+        if roster is None:
+            return self
+        defaults = _overlay(self.agents.defaults, roster.defaults)
+        agents = self.agents.model_copy(update={"defaults": defaults, "list": roster.list})
+        return self.model_copy(update={"agents": agents})
 
 
 def _overlay(base: Any, overrides: Any) -> Any:
