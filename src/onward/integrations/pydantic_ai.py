@@ -1,10 +1,10 @@
 """Onward as a Pydantic AI capability."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_ai import FunctionToolset, RunContext, Tool
+from pydantic_ai import CallToolsNode, FunctionToolset, RunContext, Tool, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
@@ -13,6 +13,7 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from onward.core.jsontext import Json
+from onward.core.ledger.voice import TOOL_CONTENT_END, TOOL_CONTENT_START
 from onward.integrations.host import Host, Route, routed, unsupported
 
 
@@ -48,8 +49,29 @@ class _Run(AbstractCapability[Any]):
                 raise unsupported(model)
         return twin  # type: ignore[no-any-return]
 
+    async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any) -> Any:
+        return _framed(await handler(args))
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        """The results of deferred calls come from the application, and pass through no tool hook."""
+        if isinstance(node, CallToolsNode) and node.tool_call_results:
+            node.tool_call_results = {call: _framed(result) for call, result in node.tool_call_results.items()}
+        return node
+
     def _tool(self, name: str, description: str, schema: Json) -> Tool[Any]:
         async def call(**arguments: Any) -> str:
             return await self.route.call_tool(name, arguments)
 
         return Tool.from_schema(call, name, description, schema)
+
+
+def _framed(result: Any) -> Any:
+    """Mark a tool's `content`. It is sent in the user's role, where nothing else tells it from the user's words."""
+    if not (isinstance(result, ToolReturn) and result.content):
+        return result
+    if isinstance(result.content, str):
+        return replace(result, content=f"{TOOL_CONTENT_START}\n{result.content}\n{TOOL_CONTENT_END}")
+    # A subclass of list records which capability each item came from.
+    items = copy(result.content) if isinstance(result.content, list) else list(result.content)
+    items[:] = [TOOL_CONTENT_START, *items, TOOL_CONTENT_END]
+    return replace(result, content=items)

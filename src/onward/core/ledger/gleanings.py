@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onward.core.ledger.facts import Jobs, Mention, distinct, mentions, touched_files, touches
 from onward.core.ledger.inherited import inherited_lines
-from onward.core.ledger.voice import user_voice
+from onward.core.ledger.voice import user_media, user_voice
 from onward.core.ledger.words import Spoken
 from onward.core.log import Branch
 
@@ -20,7 +20,7 @@ class Gleaning:
         self.spoken = [
             Spoken.of(position, text, message)
             for position, message in enumerate(messages, start)
-            if (text := user_voice(message)) or (message.role == "user" and message.has("media"))
+            if (text := user_voice(message)) or user_media(message)
         ]
         self.touches = list(touches(messages))
         self.jobs = jobs.after(messages, start)

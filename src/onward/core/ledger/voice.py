@@ -1,11 +1,14 @@
 """Telling the user's own words from what clients put in their messages."""
 
 import re
+from collections.abc import Sequence
 
-from onward.core.message import Message
+from onward.core.message import Media, Message, Part, text_part
 
 RUNTIME_CONTEXT_START = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
 RUNTIME_CONTEXT_END = "<<<END_OPENCLAW_INTERNAL_CONTEXT>>>"
+TOOL_CONTENT_START, TOOL_CONTENT_END = "<tool_content>", "</tool_content>"
+"""The frame that Onward's integrations put around what a tool sends in the user's role."""
 
 _WRAPPERS = (
     r"onward-[a-z-]+|system[-_]reminder|ide_[a-z_]+|(?:local-)?command-(?:name|message|stdout|stderr|caveat)"
@@ -29,6 +32,20 @@ _WRAPPED = re.compile(
     r"|Runtime: agent=[^\n]*)",
     re.MULTILINE | re.DOTALL,
 )
+# Pydantic AI has frames of its own for a tool's files, a validator's feedback and a capability's data.
+_RELAY_TAG = r"(?:tool_content|pyai:[a-z_]{1,40})"
+_RELAY_START = re.compile(
+    rf"^(?:Your previous response failed the application's validation[^\n]{{0,100}}\n)?"
+    rf"<{_RELAY_TAG}(?:\s[^<>]{{0,2000}})?>",
+    re.MULTILINE,
+)
+_LAST_RELAY_END = re.compile(rf".*</{_RELAY_TAG}>", re.DOTALL)
+# Its notes to a model that has no system role, and the retry prompts of its earlier versions.
+_APPLICATION_NOTE = re.compile(
+    r"<system(?: verified)?>.*</system>"
+    r"|(?:Validation feedback|\d+ validation errors?):.*\n\nFix the errors and try again\.",
+    re.DOTALL,
+)
 _SENTENCE = re.compile(r"[^\n]+?(?:[.!?…؟।][\"'”’)\]]*(?=\s|$)|[。！？]+[”」』]?|$)", re.MULTILINE)
 
 
@@ -36,11 +53,53 @@ def user_voice(message: Message) -> str:
     """Return what the user wrote in this message, or nothing."""
     if message.role != "user":
         return ""
-    return "\n".join(filter(None, (voice_of(part.text) for part in message.parts if part.kind == "text")))
+    own, _ = split_relayed(message.parts)
+    return "\n".join(filter(None, (voice_of(part.text) for part in own if part.kind == "text")))
+
+
+def user_media(message: Message) -> list[Media]:
+    """Return what the user attached to this message."""
+    if message.role != "user" or not message.has("media"):
+        return []
+    own, _ = split_relayed(message.parts)
+    return [item for part in own if part.kind == "media" for item in part.media]
 
 
 def voice_of(text: str) -> str:
+    if _is_machine_written(text):
+        return ""
+    if _RELAY_START.search(text):
+        own, _ = split_relayed([text_part(text)])
+        text = "\n".join(part.text for part in own)
+    return without_context(text)
+
+
+def without_context(text: str) -> str:
+    """Return a text without the context that clients add to a message and later remove."""
     return _WRAPPED.sub(lambda match: "" if match["unclosed"] is None else match[0], text).strip()
+
+
+def split_relayed(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+    """Return the parts outside and inside a framework's frames. One may span parts, and the last end counts."""
+    starts = (
+        (i, found) for i, part in enumerate(parts) if part.kind == "text" and (found := _RELAY_START.search(part.text))
+    )
+    if (start := next(starts, None)) is None:
+        return parts, ()
+    first, opening = start
+    for last in range(len(parts) - 1, first - 1, -1):
+        since = opening.end() if last == first else 0
+        if parts[last].kind == "text" and (closing := _LAST_RELAY_END.match(parts[last].text, since)):
+            inside = list(parts[first : last + 1])
+            inside[-1] = text_part(inside[-1].text[: closing.end()])
+            inside[0] = text_part(inside[0].text[opening.start() :])
+            before, after = parts[first].text[: opening.start()], parts[last].text[closing.end() :]
+            return [*parts[:first], text_part(before), text_part(after), *parts[last + 1 :]], inside
+    return parts, ()
+
+
+def _is_machine_written(text: str) -> bool:
+    return _APPLICATION_NOTE.fullmatch(text) is not None
 
 
 def may_have_escaped(text: str) -> bool:
@@ -56,8 +115,18 @@ def may_have_escaped(text: str) -> bool:
 
 def wrapped_text(message: Message) -> str:
     """Return what the client, not the user, put in this message."""
-    found = (match for part in message.all("text") for match in _WRAPPED.finditer(part.text))
-    return "\n".join(match[0].strip() for match in found if match["unclosed"] is None)
+    own, relayed = split_relayed(message.all("text"))
+    found = [part.text for part in relayed if part.text]
+    for part in own:
+        if _is_machine_written(part.text):
+            found.append(part.text)
+        else:
+            found += wrapped_blocks(part.text)
+    return "\n".join(found)
+
+
+def wrapped_blocks(text: str) -> list[str]:
+    return [match[0].strip() for match in _WRAPPED.finditer(text) if match["unclosed"] is None]
 
 
 def sentences(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from onward.core.amounts import counted
 from onward.core.frames import excerpt, handle
 from onward.core.ledger.lines import cost, level
-from onward.core.ledger.voice import sentences
+from onward.core.ledger.voice import sentences, user_media
 from onward.core.message import Message
 
 OPENING_MESSAGES = 4
@@ -90,7 +90,7 @@ def _line(position: int, attached: str, text: str) -> str:
 def _attached(message: Message) -> str:
     if not message.has("media"):
         return ""
-    counts = Counter(item.kind for part in message.all("media") for item in part.media)
+    counts = Counter(item.kind for item in user_media(message))
     return "".join(f", with {counted(count, kind)}" for kind, count in counts.items())
 
 

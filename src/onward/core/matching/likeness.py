@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from onward.core.frames import OMITTED
-from onward.core.ledger.voice import user_voice, wrapped_text
+from onward.core.ledger.voice import split_relayed, without_context, wrapped_blocks
 from onward.core.message import Message, Part
 
 STAMP = re.compile(r"^\[(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] ?", re.MULTILINE)
@@ -19,8 +19,11 @@ def words(message: Message) -> str:
     """Return what was said, without the layout, time stamps, context and reasoning that clients add and remove."""
     if message.role != "user":
         return " ".join(_INLINE_THINKING.sub("", message.text).split())
-    results = _TEXT_RESULT.findall(wrapped_text(message))
-    return " ".join(" ".join([*results, STAMP.sub("", user_voice(message))]).split())
+    # Whoever wrote it: a summary or a tool's content in the user's role tells one history from another too.
+    own, relayed = split_relayed(message.all("text"))
+    results = _TEXT_RESULT.findall("\n".join(block for part in own for block in wrapped_blocks(part.text)))
+    said = "\n".join(filter(None, (without_context(part.text) for part in own)))
+    return " ".join(" ".join([*results, *(part.text for part in relayed), STAMP.sub("", said)]).split())
 
 
 def gist(message: Message) -> str:
