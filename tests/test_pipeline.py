@@ -317,8 +317,8 @@ def test_with_no_settings_and_no_key_the_conversation_still_goes_on(provider, ca
     provider.window = 5_000
     talk = Talk(provider, onward.Session(), MESSAGES)
     talk.chat(100)
-    assert "ANTHROPIC_API_KEY" in talk.session.status().degraded
-    assert "ANTHROPIC_API_KEY" in caplog.text
+    assert "client=" in talk.session.status().degraded
+    assert "client=" in caplog.text
 
 
 def test_disabling_compaction_stops_only_what_is_automatic(provider):

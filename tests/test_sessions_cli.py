@@ -101,7 +101,7 @@ def test_listing_loads_no_engine():
     [
         (["compact", "mian"], f"Did you mean {KEY}?"),
         (["compact", "main", "--max-lines", 0], "--max-lines must be 1 or more"),
-        (["compact", "main"], "ANTHROPIC_API_KEY"),
+        (["compact", "main"], "compaction.model"),
         (["--agent", "nobody"], 'no agent "nobody"'),
     ],
 )

@@ -39,6 +39,11 @@ logger = logging.getLogger("onward")
 
 Chain = tuple[str | None, ...]
 
+NO_MODEL = (
+    "No model is named for summaries and notes, so none is called and automatic cuts have no summary. "
+    "Pass your SDK client to Session as client=, or set compaction.model."
+)
+
 _LASTING_FAULT_SECONDS = 300
 
 
@@ -121,7 +126,7 @@ class Author:
         own = self._settings.memory_flush.model
         chains = (self._chain(order), (*own, *self._chain(order)))
         first = [next(self._targets(order.model, order.client, chain, []), None) for chain in chains]
-        return len({target and target.model.ref for target in first}) == 1
+        return len({target and target.model.key for target in first}) == 1
 
     def preview(self, order: Order) -> tuple[Route, str, float | None]:
         """Return the route, the model and the expected cost, without a call."""
@@ -171,8 +176,13 @@ class Author:
 
     def _targets(self, model: Model, client: Endpoint | None, chain: Chain, causes: list[str]) -> Iterator[Target]:
         own = Target(model=model, endpoint=client) if client else None
-        seen: set[str] = set()
-        for ref in chain:
+        # A model's name does not say where a conversation goes: a private server may call its model gpt-4.1.
+        is_reachable = own or self._conversation.main.server or self._resolver.is_named(model)
+        refs = [ref for ref in chain if ref or is_reachable]
+        if not refs:
+            causes.append(NO_MODEL)
+        seen: set[tuple[str, str]] = set()
+        for ref in refs:
             try:
                 if ref is None:
                     target = own or self._without_client(model)
@@ -184,8 +194,8 @@ class Author:
                     setting = "compaction.model" if ref in self._settings.model else "memoryFlush.model"
                     self._warn(f'{setting} "{ref}" is unusable, so the next model in line is used. {error}')
                 continue
-            if target.model.ref not in seen:
-                seen.add(target.model.ref)
+            if target.model.key not in seen:
+                seen.add(target.model.key)
                 yield target
 
     def _without_client(self, model: Model) -> Target:
@@ -193,7 +203,7 @@ class Author:
         server = self._conversation.main.server
         advice = (
             f"This conversation goes to {server}, and only a running gateway or a wrapped client that has relayed a "
-            "turn of it has its credential. Send a turn first, or name a summary model."
+            "turn of it has its credential. Send a turn first, give its Session a client, or name a summary model."
         )
         try:
             target = self._resolver.reach(model, wire=self._conversation.envelope.wire)

@@ -16,7 +16,7 @@ from onward.core.jsontext import Json
 from onward.core.message import Message
 from onward.core.pruning import PruningPolicy
 from onward.core.usage import Usage
-from onward.engine.author import Author
+from onward.engine.author import NO_MODEL, Author
 from onward.engine.compactor import Compactor
 from onward.engine.conversation import Conversation
 from onward.engine.cutter import Cutter
@@ -35,6 +35,7 @@ from onward.engine.turn import Cached, Request, Turn
 from onward.engine.visits import Visits
 from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver
+from onward.models.sdk_client import SdkClient
 from onward.store import Listing, Store
 from onward.wire.base import Reply, Wire
 from onward.wire.errors import Fault
@@ -63,17 +64,25 @@ class Engine:
         clock: Callable[[], float] = time.time,
         default_workspace: bool | None = False,
         resolver: Resolver | None = None,
+        client: SdkClient | None = None,
     ) -> None:
-        """With `default_workspace` there is one even if no setting asks for it, and with None there never is."""
+        """With `default_workspace` there is one even if no setting asks for it, and with None there never is.
+
+        `client` serves wherever a request has brought no client of its own.
+        """
+        self._client = client
         self.settings = settings = config.agent(agent)
         compaction, warn = settings.compaction, self.warn
         self.conversation = conversation = Conversation(key, store, clock)
         self.resolver = resolver or Resolver(config, settings)
         self.warnings: list[str] = []
         self.memory = memory = Memory(conversation, agent, settings, default_workspace)
-        self.meter = meter = Meter(conversation, settings, memory, self.resolver.describe(conversation.envelope.model))
+        endpoint = self._endpoint(conversation.envelope.wire)
+        model = self.resolver.describe(conversation.envelope.model, endpoint)
+        self.meter = meter = Meter(conversation, settings, memory, model)
         self.author = Author(conversation, settings, self.resolver, meter, summariser, warn)
         self.cutter = cutter = Cutter(conversation, compaction, meter)
+        cutter.client = endpoint
         self.flusher = Flusher(conversation, memory, self.author, warn)
         self.housekeeper = Housekeeper(conversation, self.flusher, warn)
         self.compactor = Compactor(conversation, compaction, cutter, self.housekeeper, warn)
@@ -92,6 +101,9 @@ class Engine:
         self.on_wait: Callable[[], None] = lambda: None
         conversation.on_served_elsewhere.append(self._served_elsewhere)
 
+    def _endpoint(self, wire: Wire) -> Endpoint | None:
+        return self._client.endpoint(wire) if self._client else None
+
     def _served_elsewhere(self) -> None:
         self._unrecorded = False
         if self.memory.workspace:
@@ -102,9 +114,12 @@ class Engine:
         owner = self.memory.owner
         self.memory.locate()
         if self.memory.owner.credential != owner.credential:
-            self.conversation.main.client = self.cutter.client = None
+            main = self.conversation.main
+            main.client, self.cutter.client = None, self._endpoint(main.envelope.wire)
 
     def warn(self, message: str) -> None:
+        if NO_MODEL in message:
+            message = NO_MODEL  # Every summary, cut and flush fails for this one reason.
         if message not in self.warnings:
             self.warnings = [*self.warnings[1 - _KEPT_WARNINGS :], message]
             logger.warning("Onward, session %s: %s", self.conversation.key, message)
@@ -132,6 +147,7 @@ class Engine:
 
     def request(self, body: Json, wire: Wire, client: Endpoint | None = None) -> Request:
         envelope, history = wire.split(body)
+        client = client or self._endpoint(wire)
         model = self.resolver.describe(str(envelope.get("model") or ""), client)
         return Request(body=body, wire=wire, model=model, envelope=envelope, history=history, client=client)
 
@@ -139,8 +155,9 @@ class Engine:
         """Learn the limits of a request's server, and check the summary model, if that is due."""
         if not self.meter.servers.knows(request.model):
             endpoint = request.client
-            with suppress(ConfigError):
-                endpoint = endpoint or self.resolver.reach(request.model, wire=request.wire).endpoint
+            if endpoint is None and self.resolver.is_named(request.model):
+                with suppress(ConfigError):
+                    endpoint = self.resolver.reach(request.model, wire=request.wire).endpoint
             await self.meter.servers.discover(request.model, endpoint)
         if request.model.ref not in self._checked:
             self._checked.add(request.model.ref)
@@ -152,6 +169,7 @@ class Engine:
         main = self.conversation.main
         offered = request.client if request and request.model.id == main.envelope.model else None
         client = offered if offered and origin(offered.url) == main.server else main.client
+        client = client or self._endpoint(main.envelope.wire)
         self.conversation.follow_main()
         self.meter.model, self.cutter.client = self.resolver.describe(main.envelope.model, client), client
 

@@ -19,6 +19,7 @@ from onward.engine.snapshots import plain
 from onward.engine.summariser import SummariserSource
 from onward.engine.toolbox import Toolbox
 from onward.engine.turn import Turn
+from onward.models.sdk_client import SdkClient
 from onward.store import Store, open_store
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES, detect_reply, detect_request
@@ -32,12 +33,14 @@ class AsyncSession:
     """One conversation. Use it on one event loop.
 
     `key` is a name, or a full key such as `agent:main:main`. `api` is needed only if requests do not show their format.
+    `client` is the Anthropic or OpenAI client, sync or async, through which summaries and flushes go.
     """
 
     def __init__(
         self,
         key: str = "main",
         *,
+        client: object = None,
         agent: str | None = None,
         config: ConfigSource = None,
         store: StoreSource = None,
@@ -52,11 +55,19 @@ class AsyncSession:
             raise InputError("summariser must be a function or have a summarise method. To name a model, use config.")
         if pruning and not (hasattr(pruning, "is_due") and hasattr(pruning, "select")):
             raise InputError("pruning must have is_due and select methods. To choose a mode, use config.")
+        self._client = _sdk_client(client, shares_loop=True)
         settings = load_config(config)
         self._owns_store = not isinstance(store, Store)
         self._store = store if isinstance(store, Store) else Store(store) if store else open_store(settings)
         self._engine = Engine(
-            self.key, agent, settings, self._store, summariser=summariser, pruning=pruning, clock=clock
+            self.key,
+            agent,
+            settings,
+            self._store,
+            summariser=summariser,
+            pruning=pruning,
+            clock=clock,
+            client=self._client,
         )
         self._turn: Turn | None = None
         self._passes_through = False
@@ -74,7 +85,8 @@ class AsyncSession:
             raise InputError('prepare takes a whole request, such as {"model": ..., "messages": [...]}.')
         body = request if isinstance(request, dict) else dict(request)
         conversation = self.engine.conversation
-        wire = self._wire or detect_request(body, None if conversation.main.is_new else conversation.envelope.wire)
+        likely = self._client.wire if self._client else None
+        wire = self._wire or detect_request(body, likely if conversation.main.is_new else conversation.envelope.wire)
         self._turn, self._passes_through = None, wire.is_server_managed(body)
         if self._passes_through:
             return body
@@ -199,6 +211,7 @@ class Session:
         self,
         key: str = "main",
         *,
+        client: object = None,
         agent: str | None = None,
         config: ConfigSource = None,
         store: StoreSource = None,
@@ -208,7 +221,15 @@ class Session:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.inner = AsyncSession(
-            key, agent=agent, config=config, store=store, summariser=summariser, pruning=pruning, api=api, clock=clock
+            key,
+            client=_sdk_client(client, shares_loop=False),
+            agent=agent,
+            config=config,
+            store=store,
+            summariser=summariser,
+            pruning=pruning,
+            api=api,
+            clock=clock,
         )
         self.key = self.inner.key
 
@@ -271,6 +292,12 @@ class Session:
 
     def __exit__(self, *exception: Any) -> None:
         bridge.run(self.inner.__aexit__(*exception))
+
+
+def _sdk_client(client: object, *, shares_loop: bool) -> SdkClient | None:
+    if client is None or isinstance(client, SdkClient):
+        return client
+    return SdkClient(client, bridge.in_thread, shares_loop=shares_loop)
 
 
 def _wire_of(api: Api | None) -> Wire | None:

@@ -9,6 +9,7 @@ import httpx2
 
 from onward.engine import bridge
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.models.sdk_client import Detour
 from onward.wire.base import Wire
 from onward.wire.detect import wire_for_path
 
@@ -25,21 +26,21 @@ class Carrier(Protocol):
         """Called when the client is closed."""
 
 
-class Transport(ABC):
+class Transport(Detour, ABC):
     def __init__(self, inner: Any, carrier: Carrier) -> None:
-        self._inner = inner
+        self.inner = inner
         self._carrier = carrier
 
     def _forwarded(self, original: httpx2.Request) -> Any:
         """Rebuild a request for the inner client, which may be of the older httpx."""
-        request = self._inner.build_request(
+        request = self.inner.build_request(
             original.method, str(original.url), headers=original.headers.raw, content=original.stream
         )
         request.extensions = original.extensions
         return request
 
     def _build(self, original: httpx2.Request, request: HttpRequest) -> Any:
-        built = self._inner.build_request(
+        built = self.inner.build_request(
             request.method, request.url, headers=request.headers, content=request.body, timeout=request.timeout_seconds
         )
         if request.timeout_seconds is None:
@@ -60,11 +61,11 @@ class AsyncTransport(Transport, httpx2.AsyncBaseTransport):
             await request.aread()
             reply = await self._relay(wire, request)
         else:
-            reply = self._reply(await self._inner.send(self._forwarded(request), stream=True))
+            reply = self._reply(await self.inner.send(self._forwarded(request), stream=True))
         return httpx2.Response(reply.status, headers=reply.headers, stream=_Body(reply))
 
     async def _send(self, original: httpx2.Request, request: HttpRequest) -> HttpReply:
-        return self._reply(await self._inner.send(self._build(original, request), stream=True))
+        return self._reply(await self.inner.send(self._build(original, request), stream=True))
 
     @staticmethod
     def _reply(response: Any) -> HttpReply:
@@ -83,12 +84,12 @@ class SyncTransport(Transport, httpx2.BaseTransport):
             request.read()
             reply = bridge.run(self._relay(wire, request))
         else:
-            reply = self._reply(self._inner.send(self._forwarded(request), stream=True))
+            reply = self._reply(self.inner.send(self._forwarded(request), stream=True))
         return httpx2.Response(reply.status, headers=reply.headers, stream=_Body(reply))
 
     async def _send(self, original: httpx2.Request, request: HttpRequest) -> HttpReply:
         return self._reply(
-            await bridge.in_thread(partial(self._inner.send, self._build(original, request), stream=True))
+            await bridge.in_thread(partial(self.inner.send, self._build(original, request), stream=True))
         )
 
     @staticmethod

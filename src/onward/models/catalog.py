@@ -18,9 +18,17 @@ _OPENAI_INPUT_LIMITS = {400_000: 272_000, 1_050_000: 922_000}
 
 
 class Model(Struct, frozen=True, kw_only=True):
+    """`server` is the address of the API that serves it, if one is known."""
+
     provider: str
     id: str
     settings: ModelSettings | None = None
+    server: str = ""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What tells it from a model of the same name on another server."""
+        return self.server, self.id
 
     @property
     def ref(self) -> str:

@@ -82,12 +82,21 @@ class Endpoint(Struct, frozen=True, kw_only=True):
         """The API's address, less this format's path and any query."""
         return self.url.partition("?")[0].removesuffix(self.wire.path)
 
+    @property
+    def server(self) -> str:
+        return server_at(self.root)
+
     def is_under(self, base_url: str) -> bool:
         """Whether this is the API at `base_url`. One host may serve several vendors under different paths."""
-        return self.root.removesuffix("/v1") == base_url.rstrip("/").removesuffix("/v1")
+        return self.server == server_at(base_url)
 
     def __repr__(self) -> str:
         return f"Endpoint({origin(self.url)})"
+
+
+def server_at(base_url: str) -> str:
+    """Return an API's address in the form that all its formats share, without any login."""
+    return origin(base_url) + urlsplit(base_url).path.rstrip("/").removesuffix("/v1")
 
 
 def origin(url: str) -> str:

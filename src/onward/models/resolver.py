@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onward.config import AgentSettings, Config, ProviderSettings
 from onward.core.errors import ConfigError
 from onward.models.catalog import Model, listed_models
-from onward.models.http import Endpoint
+from onward.models.http import Endpoint, server_at
 from onward.models.traits import traits_of
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES
@@ -30,14 +32,27 @@ class Resolver:
     def __init__(self, config: Config, settings: AgentSettings) -> None:
         self._providers = config.models.providers
         self._aliases = {entry.alias.casefold(): ref for ref, entry in settings.models.items() if entry.alias}
+        self._named = (*settings.compaction.model, *settings.model)
 
     def describe(self, model_id: str, client: Endpoint | None = None) -> Model:
         """Identify the model that a request names. If the request has a client, only its provider counts."""
         for name, provider in self._providers.items():
             is_there = client is None or not provider.base_url or client.is_under(provider.base_url)
             if is_there and any(listed.id == model_id for listed in provider.models):
-                return self._model(name, model_id)
-        return Model(provider=traits_of(model_id).vendor or "", id=model_id)
+                model = self._model(name, model_id)
+                break
+        else:
+            vendor = traits_of(model_id).vendor or ""
+            model = Model(provider=vendor, id=model_id, server=self._server(vendor))
+        return replace(model, server=client.server) if client else model
+
+    def is_named(self, model: Model) -> bool:
+        """Whether the settings list this model under a provider, or give it as the agent's or the summary model."""
+        for ref in self._named:
+            with suppress(ConfigError):
+                if self.find(ref).ref == model.ref:
+                    return True
+        return model.settings is not None
 
     def find(self, ref: str) -> Model:
         """Look up a `provider/model`, an alias or an unambiguous bare name."""
@@ -72,34 +87,42 @@ class Resolver:
         """Say where to call a model. A conversation's client is used only for that client's own provider."""
         if not model.provider:
             raise ConfigError(
-                f'No provider is known for "{model.id}". List it under models.providers, set compaction.model, '
-                "or use onward.wrap, whose summaries go through your client."
+                f'No provider is known for "{model.id}". List it under models.providers, or set compaction.model.'
             )
         provider = self._settings(model.provider)
         if conversation and not provider.api_key:
             same_place = provider.base_url and conversation.endpoint.is_under(provider.base_url)
             if same_place or (not provider.base_url and conversation.model.provider == model.provider):
-                return Target(model=model, endpoint=conversation.endpoint)
+                return Target(model=replace(model, server=conversation.endpoint.server), endpoint=conversation.endpoint)
 
-        api, base_url = BUILT_IN.get(model.provider, ("openai-completions", ""))
+        api, _ = BUILT_IN.get(model.provider, ("openai-completions", ""))
         key = provider.api_key
         if model.provider in BUILT_IN:
             variable = model.provider.upper()
-            base_url = os.environ.get(f"{variable}_BASE_URL") or base_url
             key = key or os.environ.get(f"{variable}_API_KEY", "").strip()
             if not key and not provider.base_url:
                 raise ConfigError(f"{model.ref} needs a key. Set {variable}_API_KEY.")
             if wire and model.provider == "openai" and wire.api == "openai-responses":
                 api = wire.api
-        chosen = WIRES[provider.api or api]
-        return Target(model=model, endpoint=_endpoint(chosen, provider.base_url or base_url, key, provider.headers))
+        endpoint = _endpoint(WIRES[provider.api or api], self._base_url(model.provider), key, provider.headers)
+        return Target(model=replace(model, server=endpoint.server), endpoint=endpoint)
+
+    def _base_url(self, provider: str) -> str:
+        configured = self._settings(provider).base_url
+        if configured or provider not in BUILT_IN:
+            return configured or ""
+        return os.environ.get(f"{provider.upper()}_BASE_URL") or BUILT_IN[provider][1]
+
+    def _server(self, provider: str) -> str:
+        base_url = self._base_url(provider)
+        return server_at(base_url) if base_url else ""
 
     def _settings(self, provider: str) -> ProviderSettings:
         return self._providers.get(provider) or ProviderSettings()
 
     def _model(self, provider: str, model_id: str) -> Model:
         listed = next((each for each in self._settings(provider).models if each.id == model_id), None)
-        return Model(provider=provider, id=model_id, settings=listed)
+        return Model(provider=provider, id=model_id, settings=listed, server=self._server(provider))
 
 
 def api_root(wire: Wire, base_url: str) -> str:

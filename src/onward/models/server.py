@@ -87,17 +87,17 @@ class Limits:
 
 
 class Servers:
-    """Remembers each model's limits, and asks a server that the catalog cannot speak for."""
+    """Remembers the limits of each model on each server, and asks a server that the catalog cannot speak for."""
 
     def __init__(self) -> None:
-        self._limits: dict[str, Limits] = {}
-        self._due: dict[str, float] = {}
+        self._limits: dict[tuple[str, str], Limits] = {}
+        self._due: dict[tuple[str, str], float] = {}
 
     def limits(self, model: Model) -> Limits:
-        return self._limits.get(model.ref) or self._limits.setdefault(model.ref, Limits())
+        return self._limits.get(model.key) or self._limits.setdefault(model.key, Limits())
 
     def knows(self, model: Model) -> bool:
-        return time.monotonic() < self._due.get(model.ref, 0)
+        return time.monotonic() < self._due.get(model.key, 0)
 
     async def discover(self, model: Model, endpoint: Endpoint | None) -> None:
         if self.knows(model):
@@ -107,12 +107,12 @@ class Servers:
         if endpoint and may_know and not await _probe(Target(model=model, endpoint=endpoint), limits):
             # One that is down is asked again with the next request, and one that hangs a little later.
             if time.monotonic() - started >= _PROBE_SECONDS:
-                self._due[model.ref] = time.monotonic() + _RECHECK_SECONDS * _SLOW_RECHECKS
+                self._due[model.key] = time.monotonic() + _RECHECK_SECONDS * _SLOW_RECHECKS
             return
         # Those that truncate know their window only once the model is loaded.
-        first_look = model.ref not in self._due and limits.truncates and not limits.window
+        first_look = model.key not in self._due and limits.truncates and not limits.window
         # A local server may be restarted with another window.
-        self._due[model.ref] = time.monotonic() + (0 if first_look else _RECHECK_SECONDS if limits.kind else math.inf)
+        self._due[model.key] = time.monotonic() + (0 if first_look else _RECHECK_SECONDS if limits.kind else math.inf)
 
 
 async def _probe(target: Target, limits: Limits) -> bool:

@@ -1,0 +1,107 @@
+"""Making Onward's own calls with an Anthropic or OpenAI SDK client.
+
+The SDK builds each request, so it also signs it, refreshes its token and reshapes it for Azure, Bedrock or Vertex.
+"""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from copy import copy
+from functools import partial
+from typing import Any
+
+from onward.core.errors import InputError
+from onward.core.jsontext import Json
+from onward.models.http import Endpoint, HttpReply, HttpRequest
+from onward.wire.base import Wire
+from onward.wire.detect import WIRES
+
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class Detour:
+    """An HTTP transport of Onward's, in front of the HTTP client `inner`."""
+
+    inner: Any
+
+
+class SdkClient:
+    """`in_thread` runs the calls of a blocking client. `shares_loop` if the client's owner uses the caller's loop."""
+
+    def __init__(self, client: Any, in_thread: InThread, *, shares_loop: bool) -> None:
+        packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+        if not (packages & {"anthropic", "openai"} and hasattr(client, "with_options")):
+            raise InputError(
+                f"client takes an Anthropic or OpenAI client, not {type(client).__name__}. "
+                "For any other provider, set compaction.model or pass a summariser."
+            )
+        # A summary that went through a wrapped client would be taken for a turn.
+        while isinstance(transport := getattr(client._client, "_transport", None), Detour):
+            client = client.with_options(http_client=transport.inner)
+        self._client = client
+        self._in_thread = in_thread
+        self._shares_loop = shares_loop
+        self._is_anthropic = "anthropic" in packages
+        self.wire = WIRES["anthropic-messages" if self._is_anthropic else "openai-completions"]
+        """The format that this client usually speaks."""
+
+    def endpoint(self, wanted: Wire) -> Endpoint:
+        """Return the client's endpoint for this format, or for its usual one if it has no such endpoint."""
+        wire = wanted if wanted.api == "openai-responses" and not self._is_anthropic else self.wire
+        path = f"/v1{wire.path}" if self._is_anthropic else wire.path
+        url = str(self._client.base_url).rstrip("/") + path
+        return Endpoint(wire=wire, url=url, headers={}, send=partial(self._send, url, path))
+
+    async def _send(self, url: str, path: str, request: HttpRequest) -> HttpReply:
+        import httpx2  # Slow to import, but the SDK has done so already.
+
+        arguments: Json = {"cast_to": httpx2.Response, "options": {}}
+        if request.body:
+            arguments["body"], arguments["options"] = _body_and_options(json.loads(request.body))
+        arguments["options"] |= {"max_retries": 0, "timeout": request.timeout_seconds}
+        try:
+            # The SDKs reshape a request for a cloud only if its path is relative.
+            response = await self._call(request.method.lower(), path if request.url == url else request.url, arguments)
+        except Exception as error:
+            if not hasattr(error, "status_code"):
+                raise
+            response = error.response  # type: ignore[attr-defined]
+        return HttpReply.whole(response.status_code, dict(response.headers), response.content)
+
+    async def _call(self, method: str, path: str, arguments: Json) -> Any:
+        client = self._client
+        if not inspect.iscoroutinefunction(client._client.send):
+            return await self._in_thread(partial(getattr(client, method), path, **arguments))
+        if self._shares_loop or (http := twin(client._client, client.base_url)) is None:
+            return await getattr(client, method)(path, **arguments)
+        try:
+            return await getattr(client.with_options(http_client=http), method)(path, **arguments)
+        finally:
+            await http.aclose()
+
+
+def _body_and_options(request: Json) -> tuple[Json, Json]:
+    """Take out the arguments of the SDKs' `create` that are no fields of a body. The warm route repeats them."""
+    headers = request.pop("extra_headers", None) or {}
+    if betas := request.pop("betas", None):
+        headers = {"anthropic-beta": ",".join(betas), **headers}
+    headers = {name: value for name, value in headers.items() if "idempotency" not in name.lower()}
+    options = {"headers": headers, "params": request.pop("extra_query", None) or {}}
+    request.pop("timeout", None)
+    extra = request.pop("extra_body", None) or {}
+    return request | extra, options
+
+
+def twin(http: Any, url: Any) -> Any:
+    """Return a client with the same proxy, certificates and hooks but its own connections, if it is of the usual kind.
+
+    Connections belong to one loop, and the owner's may have stopped or ended long before a summary is written.
+    """
+    transport = http._transport_for_url(url)
+    if not hasattr(getattr(transport, "_pool", None), "_connections"):
+        return None
+    other, transport = copy(http), copy(transport)
+    transport._pool = pool = copy(transport._pool)
+    pool._connections, pool._requests = [], []
+    other._transport, other._mounts, other._state = transport, {}, type(http._state).UNOPENED
+    return other
