@@ -101,7 +101,7 @@ class TestWithOnward:
             world.user.onward("setup", "openclaw", "--write")
             path = world.user.home / ".onward" / "onward.json"
             settings = json.loads(path.read_text())
-            for entry in settings["agents"]["list"]:
+            for entry in settings["agents"]["openclaw"]["list"]:
                 entry["compaction"] = entry.get("compaction", {}) | {"customInstructions": f"Sum up for {entry['id']}."}
                 entry["skipBootstrap"] = entry["id"] not in ("writer", "ops")
             path.write_text(json.dumps(settings))

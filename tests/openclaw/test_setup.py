@@ -73,7 +73,7 @@ def test_it_shows_both_changes_and_what_it_leaves_out_and_writes_nothing(state, 
     before, shown = contents(state), set_up()
     assert (contents(state), home.exists()) == (before, False)
     for expected in (
-        "+ agents.defaults.compaction.keepRecentTokens: 9000",
+        "+ agents.openclaw.defaults.compaction.keepRecentTokens: 9000",
         '~ router.baseUrl: "https://router.example/v1" -> "http://127.0.0.1:18790/openclaw/router/v1"',
         "no counterpart in Onward: compaction.qualityGuard.enabled",
         "does not speak google-generative-ai",
@@ -86,7 +86,7 @@ def test_it_shows_both_changes_and_what_it_leaves_out_and_writes_nothing(state, 
 def test_it_carries_settings_over_copies_no_secret_and_is_undone_byte_for_byte(state, home):
     before = contents(state)
     set_up("--write")
-    config = load_config()
+    config = load_config().for_program("openclaw")
     assert config.agent("coder").workspace == "/srv/claw/coder"
     assert config.agent("main").model == ("anthropic/claude-opus-4-6", "office/large")
     assert config.agent("main").models["router/small"].alias == "cheap"
@@ -112,7 +112,7 @@ def test_undo_keeps_what_was_changed_since(state, home):
     home.mkdir()
     own = {"gateway": {"port": 19_000}, "agents": {"defaults": {"compaction": {"keepRecentTokens": 5_000}}}}
     written(home / "onward.json", own)
-    assert "keeps its own value for: agents.defaults.compaction.keepRecentTokens" in set_up("--write")
+    set_up("--write")
     root, providers = read(state / "openclaw.json"), read(state / "providers.json5")
     assert providers["office"]["baseUrl"] == "http://127.0.0.1:19000/openclaw/office"
     providers["router"]["models"].insert(0, added := {"id": "new", "name": "New"})
@@ -151,7 +151,7 @@ def test_the_early_generation_gets_only_keys_that_it_knows(state):
     defaults = {"model": "openai/gpt-4.1", "workspace": "/srv/claw", "contextTokens": 90_000, "compaction": compaction}
     written(state / "openclaw.json", {"agents": {"defaults": defaults, "list": [{"id": "Home"}, {"id": "work"}]}})
     assert "compaction.maxHistoryShare" in set_up("--write")
-    home, work = map(load_config().agent, ("home", "work"))
+    home, work = map(load_config().for_program("openclaw").agent, ("home", "work"))
     assert (home.workspace, work.workspace) == ("/srv/claw", str(state / "workspace-work"))
     assert (work.context_tokens, work.compaction.reserve_tokens) == (90_000, 24_000)
     text = (state / "openclaw.json").read_text()

@@ -29,9 +29,13 @@ def load_for_agent(path: Path | None, agent: str, also_known: Iterable[str] = ()
     """Load the configuration. A mistyped agent would silently get the defaults, so it is refused."""
     config = load_config(path)
     known = ["main", *(each.id for each in config.agents.list), *also_known]
-    if agent.casefold() not in map(str.casefold, known):
-        raise InputError(f'There is no agent "{agent}" in agents.list. Use one of: {", ".join(dict.fromkeys(known))}.')
-    return config
+    if agent.casefold() in map(str.casefold, known):
+        return config
+    remedy = f"Use one of: {', '.join(dict.fromkeys(known))}."
+    for program, roster in config.agents.programs.items():
+        if any(each.id.casefold() == agent.casefold() for each in roster.list):
+            raise InputError(f'The agent "{agent}" was set up for {program}, and serves only that program. {remedy}')
+    raise InputError(f'There is no agent "{agent}" in agents.list. {remedy}')
 
 
 def require_positive(option: str, value: float | None) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 from onward.cli.options import ConfigOption, Flag
 from onward.cli.output import say
 from onward.config import config_path, load_config
+from onward.config.changes import Change, differences
 from onward.core.errors import ConfigError
 from onward.gateway.address import Address, is_loopback
 from onward.integrations.openclaw.agents import state_folder
 from onward.integrations.openclaw.catalogs import outdated_catalogs
-from onward.integrations.openclaw.changes import Change, differences
 from onward.integrations.openclaw.documents import Document, OpenClawConfig
 from onward.integrations.openclaw.plan import Plan
 from onward.integrations.openclaw.providers import is_redirected
@@ -80,7 +80,7 @@ def _gateway_url(ours: Document) -> str:
 def _undo(record: Record, file: Path, state: Path) -> None:
     files = [edit.file for edit in record.read()]
     for place in record.undo():
-        say(f"Note: {place} has been changed since, and stays as it is.", sys.stdout)
+        say(f"Note: {place} has been changed since, and is kept.", sys.stdout)
     for catalog in outdated_catalogs(state, OpenClawConfig(file).root):
         save(catalog, "before-undo")
     say(f"Took back the changes to {', '.join(files)}. Restart OpenClaw.", sys.stdout)

@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from onward.config.home import config_path
 from onward.config.mistakes import KeyPath, Mistake, explain
+from onward.config.mixed_agents import openclaw_places, separated
 from onward.config.rules import broken_rules
 from onward.config.schema import Config
 from onward.config.syntax import parse
@@ -22,28 +24,21 @@ MAX_CHARACTERS = 1_000_000
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
 
 
-def home_folder() -> Path:
-    return Path(os.environ.get("ONWARD_HOME") or "~/.onward").expanduser()
-
-
-def config_path() -> Path:
-    return home_folder() / "onward.json"
-
-
 def load_config(source: ConfigSource = None) -> Config:
     """Load a dict or a file. With no source, use the file in the home folder, or the defaults if there is none."""
     if isinstance(source, Config):
         return source
     if isinstance(source, Mapping):
-        return _validate(source, "The configuration")
+        return _validate(source, None)
     if source is None and not os.path.lexists(config_path()):
         return Config()
     path = config_path() if source is None else Path(source).expanduser()
-    document, repeated_keys = parse(_read(path), str(path))
-    return _validate(document, str(path), repeated_keys)
+    document, repeated_keys = parse_file(path)
+    return _validate(document, path, repeated_keys)
 
 
-def _read(path: Path) -> str:
+def parse_file(path: Path) -> tuple[object, list[Mistake]]:
+    """Return the document as it is written, and its repeated keys."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -53,10 +48,10 @@ def _read(path: Path) -> str:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > MAX_CHARACTERS:
         raise ConfigError(f"{path} is over the limit of {MAX_CHARACTERS:,} characters. Check the path, or shorten it.")
-    return text
+    return parse(text, str(path))
 
 
-def _validate(written: object, origin: str, known: Sequence[Mistake] = ()) -> Config:
+def _validate(written: object, file: Path | None, known: Sequence[Mistake] = ()) -> Config:
     unset: list[Mistake] = []
     document = _fill_variables(written, (), unset)
     mistakes = [*known, *unset, *broken_rules(document)]
@@ -67,7 +62,9 @@ def _validate(written: object, origin: str, known: Sequence[Mistake] = ()) -> Co
         unfilled = {mistake.path for mistake in unset}
         mistakes += (mistake for mistake in explain(error, written) if mistake.path not in unfilled)
     if not mistakes:
-        return config
+        places = openclaw_places(document, file)
+        return Config.model_validate(separated(document, places)) if places else config
+    origin = file or "The configuration"
     lines = [f"  {mistake}" for mistake in dict.fromkeys(mistakes)]
     raise ConfigError("\n".join([f"{origin} has {len(lines)} mistake{'s' * (len(lines) > 1)}:", *lines]))
 

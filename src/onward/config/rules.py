@@ -13,17 +13,26 @@ def broken_rules(document: object) -> Iterator[Mistake]:
             yield Mistake((*provider, "baseUrl"), f"is required, except for {' and '.join(_BUILT_IN_PROVIDERS)}.")
         yield from _repeats(document, _children(document, (*provider, "models"), list), "id")
 
-    agents = _children(document, ("agents", "list"), list)
-    yield from _repeats(document, agents, "id")
+    common, openclaw = ("agents", "defaults"), ("agents", "openclaw", "defaults")
+    yield from _roster_rules(document, [common], ("agents", "list"))
+    yield from _roster_rules(document, [common, openclaw], ("agents", "openclaw", "list"))
 
-    default_models = _children(document, ("agents", "defaults", "models"), dict)
-    for agent in [("agents", "defaults"), *agents]:
-        own_models = _children(document, (*agent, "models"), dict)
-        for model in own_models:
+
+def _roster_rules(document: object, defaults: list[KeyPath], listed: KeyPath) -> Iterator[Mistake]:
+    agents = _children(document, listed, list)
+    yield from _repeats(document, agents, "id")
+    inherited = [model for layer in defaults for model in _aliased_models(document, layer)]
+    for agent in [defaults[-1], *agents]:
+        for model in _children(document, (*agent, "models"), dict):
             if not all(str(model[-1]).partition("/")):
                 yield Mistake(model, 'must be named "provider/model", with the short name in its alias.')
-        aliased = [model for model in own_models if "alias" in _keys(value_at(document, model))]
-        yield from _repeats(document, {model[-1]: model for model in default_models + aliased}.values(), "alias")
+        aliased = {model[-1]: model for model in inherited + _aliased_models(document, agent)}
+        yield from _repeats(document, aliased.values(), "alias")
+
+
+def _aliased_models(document: object, agent: KeyPath) -> list[KeyPath]:
+    models = _children(document, (*agent, "models"), dict)
+    return [model for model in models if "alias" in _keys(value_at(document, model))]
 
 
 def _keys(value: object) -> list[str | int]:

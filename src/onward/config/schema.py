@@ -275,9 +275,20 @@ class Config(_Settings):
         roster = self.agents.programs.get(program)
         if roster is None:
             return self
-        defaults = _overlay(self.agents.defaults, roster.defaults)
+        # The program's notes must not land in a folder that other clients read.
+        common = self.agents.defaults.model_copy(update={"workspace": None})
+        defaults = _overlay(common, roster.defaults)
         agents = self.agents.model_copy(update={"defaults": defaults, "list": roster.list})
         return self.model_copy(update={"agents": agents})
+
+    def all_agents(self) -> dict[str, AgentSettings]:
+        """Return the defaults and each listed agent, for other clients and for each program, by their place."""
+        views = {"agents": self} | {f"agents.{name}": self.for_program(name) for name in self.agents.programs}
+        found = {}
+        for place, view in views.items():
+            found[f"{place}.defaults"] = view.agents.defaults
+            found |= {f"{place}.list[{each.id}]": view.agent(each.id) for each in view.agents.list}
+        return found
 
 
 def _overlay(base: Any, overrides: Any) -> Any:

@@ -17,8 +17,7 @@ class NamedModels(Struct, frozen=True):
 def check_named_models(config: Config) -> NamedModels:
     usable: list[Model] = []
     findings: dict[str, Finding] = {}
-    agents = {f"agents.list[{index}]": config.agent(each.id) for index, each in enumerate(config.agents.list)}
-    for place, agent in ({"agents.defaults": config.agents.defaults} | agents).items():
+    for place, agent in config.all_agents().items():
         resolver = Resolver(config, agent)
         chains = {
             "model": agent.model,

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from onward.config.changes import add_missing
 from onward.config.mistakes import value_at
 from onward.core.errors import ConfigError
 from onward.core.jsontext import Json
 from onward.core.keys import OPENCLAW_SIDE_AGENT
 from onward.integrations.openclaw import agents, providers
-from onward.integrations.openclaw.changes import add_missing
 from onward.integrations.openclaw.documents import Section
 from onward.models.resolver import BUILT_IN
 
@@ -24,11 +24,12 @@ class Plan:
         self._root, self._state = openclaw, state
         self._defaults, self._roster = openclaw.child("agents", "defaults"), agents.roster(openclaw)
         self._is_early = _is_early(openclaw, state)
+        self._own_aliases = _own_aliases(onward)
         self._used = self._used_models()
         self._providers = self._usable_providers()
         self._routed = list(self._providers)
         _check_free(onward, self._providers)
-        settings = {"agents": self._agents(), "models": {"providers": self._providers}}
+        settings = {"agents": {"openclaw": self._agents()}, "models": {"providers": self._providers}}
         if kept := add_missing(onward, settings):
             self.notes.append(f"Onward keeps its own value for: {', '.join(kept)}.")
         self._redirect(gateway_url)
@@ -83,7 +84,7 @@ class Plan:
         settings, lacking = agents.shared_settings(agent)
         if chain := [ref for ref in self._refs(agent.get("model"), agent) if self._is_routed(ref)]:
             settings["model"] = {"primary": chain[0], "fallbacks": chain[1:]} if chain[1:] else chain[0]
-        if aliased := {ref: {"alias": alias} for ref, alias in agents.aliases(agent).items() if self._is_routed(ref)}:
+        if aliased := self._aliases(agent):
             settings["models"] = aliased
         compaction = settings.get("compaction", {})
         # People switch OpenClaw's compaction off for a proxy. Without Onward's, nothing would keep to the window.
@@ -108,6 +109,15 @@ class Plan:
                 "Remove them from Onward's file for cheaper ones."
             )
         return settings
+
+    def _aliases(self, agent: Section) -> Json:
+        aliased = {}
+        for ref, alias in agents.aliases(agent).items():
+            if self._own_aliases.get(alias.casefold(), ref) != ref:
+                self.notes.append(f'Onward keeps its own meaning for the alias "{alias}".')
+            elif self._is_routed(ref):
+                aliased[ref] = {"alias": alias}
+        return aliased
 
     def _is_routed(self, ref: str) -> bool:
         return "/" in ref and ref.partition("/")[0] in self._routed
@@ -145,6 +155,12 @@ class Plan:
             compaction = self._root.ensure("agents", "defaults", "compaction")
             compaction.remove("maxActiveTranscriptBytes")
             compaction.ensure("memoryFlush").put("forceFlushTranscriptBytes", 0)
+
+
+def _own_aliases(onward: Json) -> dict[str, str]:
+    """OpenClaw's agents inherit these, and one alias cannot name two models."""
+    models = value_at(onward, ("agents", "defaults", "models")) or {}
+    return {entry["alias"].casefold(): ref for ref, entry in models.items() if entry.get("alias")}
 
 
 def _check_free(onward: Json, usable: dict[str, Json]) -> None:

@@ -9,27 +9,18 @@ from tempfile import NamedTemporaryFile
 
 import msgspec
 
-from onward.config import home_folder
+from onward.config.changes import Change, Edit, Place, differences, setting_at
+from onward.config.home import setup_record
+from onward.config.mixed_agents import move_to_openclaw, openclaw_places
 from onward.core.errors import ConfigError
-from onward.integrations.openclaw.changes import Change, differences
 from onward.integrations.openclaw.documents import Document
-
-
-class Edit(msgspec.Struct, frozen=True):
-    """`backup` is None for a file that the set-up made. `digest` is that of the file as the set-up left it."""
-
-    file: str
-    backup: str | None
-    digest: str
-    changes: list[Change]
 
 
 class Record:
     """What was done for one `openclaw.json`."""
 
     def __init__(self, openclaw_file: Path) -> None:
-        name = sha256(os.fsencode(openclaw_file.resolve())).hexdigest()[:12]
-        self.path = home_folder() / f"openclaw-setup-{name}.json"
+        self.path = setup_record(openclaw_file)
 
     def read(self) -> list[Edit]:
         try:
@@ -60,17 +51,35 @@ class Record:
         edits, kept = self.read(), []
         documents = [Document(Path(edit.file), optional=True) for edit in edits]
         for edit, document in reversed(list(zip(edits, documents, strict=True))):
-            is_untouched = sha256(document.written or b"").hexdigest() == edit.digest
-            if is_untouched and edit.backup is None:
-                document.path.unlink()
-            elif is_untouched and edit.backup and Path(edit.backup).exists():
-                _replace(document.path, Path(edit.backup).read_bytes())
-            elif document.written is not None:
-                kept += [f"{each.place} in {edit.file}" for each in edit.changes if not each.take_back(document.value)]
-                if document.value != document.original:
-                    save(document, "before-undo")
+            kept += _take_back(edit, document)
         self.path.unlink()
         return kept
+
+
+def _take_back(edit: Edit, document: Document) -> list[str]:
+    mixed = openclaw_places(document.value, document.path)
+    is_untouched = sha256(document.written or b"").hexdigest() == edit.digest
+    kept = []
+    if document.written is None or (is_untouched and edit.backup is None):
+        document.path.unlink(missing_ok=True)
+        return []
+    if is_untouched and edit.backup and Path(edit.backup).exists():
+        _replace(document.path, Path(edit.backup).read_bytes())
+        document = Document(document.path)
+    else:
+        kept = [f"{each.place} in {edit.file}" for each in edit.changes if not each.take_back(document.value)]
+    _leave_to_openclaw(document, mixed)
+    if document.value != document.original:
+        save(document, "before-undo")
+    return kept
+
+
+def _leave_to_openclaw(document: Document, mixed: list[Place]) -> None:
+    """What outlasts the undo must not fall to other clients, and an empty roster must not count as a set-up."""
+    move_to_openclaw(document.value, mixed)
+    roster = setting_at(document.value, ("agents", "openclaw"))
+    if isinstance(roster, dict) and not any(roster.values()):
+        Change(("agents", "openclaw"), new=roster).take_back(document.value)
 
 
 def save(document: Document, backup_label: str) -> None:

@@ -15,8 +15,11 @@ class Row(Struct, frozen=True):
     id: str
 
 
+Place = tuple[str | Row, ...]
+
+
 class Change(Struct, frozen=True):
-    path: tuple[str | Row, ...]
+    path: Place
     old: Any = UNSET
     new: Any = UNSET
 
@@ -52,7 +55,26 @@ class Change(Struct, frozen=True):
         return True
 
 
-def differences(old: Any, new: Any, path: tuple[str | Row, ...] = ()) -> Iterator[Change]:
+class Edit(Struct, frozen=True):
+    """What a set-up did to one file. A list of these is its record, which is a stored format.
+
+    `backup` is None for a file that the set-up made. `digest` is that of the file as the set-up left it.
+    """
+
+    file: str
+    backup: str | None
+    digest: str
+    changes: list[Change]
+
+
+def setting_at(document: Any, place: Place) -> Any:
+    """Return UNSET where the place leads nowhere."""
+    for step in place:
+        document = _members(document).get(step, UNSET)
+    return document
+
+
+def differences(old: Any, new: Any, path: Place = ()) -> Iterator[Change]:
     """A new row or provider is one change. Any other setting is its own, since more may later be put beside it."""
     if old == new:
         return
@@ -70,7 +92,7 @@ def add_missing(document: Json, additions: Json) -> list[str]:
     return [Change(path).place for path in _fill(document, additions, ())]
 
 
-def _fill(held: Any, given: Any, path: tuple[str | Row, ...]) -> Iterator[tuple[str | Row, ...]]:
+def _fill(held: Any, given: Any, path: Place) -> Iterator[Place]:
     if type(held) is not type(given) or not _members(given):
         if held != given and given not in ({}, []):
             yield path
