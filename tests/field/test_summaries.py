@@ -53,7 +53,7 @@ def with_chain(provider, first, *, window=6_000, **session):
 def test_with_no_way_to_reach_a_summariser_nothing_is_committed_and_the_cause_is_given(provider):
     talk = Talk(provider, onward.Session(store=":memory:"))
     talk.chat(30)
-    with pytest.raises(onward.SummaryError, match="compaction.model"):
+    with pytest.raises(onward.SummaryError, match="client="):
         talk.session.compact()
     assert talk.view() == talk.history
 

@@ -86,8 +86,8 @@ async def _serve(config: Config, upstream: str | None, port: int | None, bind: s
 
 
 def _directions(running: "Gateway", config: Config) -> str:
-    from onward.gateway.address import is_loopback
     from onward.gateway.runtime import token_path
+    from onward.models.http import is_loopback
     from onward.web.assets import PAGE_PATH
 
     address = running.address

@@ -10,13 +10,14 @@ from onward.cli.output import say
 from onward.config import config_path, load_config
 from onward.config.changes import Change, differences
 from onward.core.errors import ConfigError
-from onward.gateway.address import Address, is_loopback
+from onward.gateway.address import Address
 from onward.integrations.openclaw.agents import state_folder
 from onward.integrations.openclaw.catalogs import outdated_catalogs
 from onward.integrations.openclaw.documents import Document, OpenClawConfig
 from onward.integrations.openclaw.plan import Plan
 from onward.integrations.openclaw.providers import is_redirected
 from onward.integrations.openclaw.record import Record, save
+from onward.models.http import is_loopback
 
 
 def openclaw(

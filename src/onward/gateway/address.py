@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from onward.core.errors import ConfigError
+from onward.models.http import is_loopback
 
 _NAMED_BINDS = {"loopback": "127.0.0.1", "localhost": "127.0.0.1", "lan": "0.0.0.0"}
 _LOOPBACK_WITHIN = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -35,13 +36,6 @@ class Address(Struct, frozen=True):
         if self.host in _LOOPBACK_WITHIN:
             return is_loopback(host) or host in (self.host, socket.gethostname().lower())
         return host == self.host or (is_loopback(self.host) and host in ("localhost", *_LOOPBACK_WITHIN))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def listen(bind: str, port: int) -> socket.socket:

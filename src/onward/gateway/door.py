@@ -12,16 +12,16 @@ from onward.engine.bugs import describe_bug
 from onward.engine.relay import ACTION_HEADER, rejection
 from onward.engine.switchboard import Switchboard
 from onward.gateway.control import control, json_reply
-from onward.gateway.errors import RefusedError, UpstreamError
+from onward.gateway.errors import RefusedError
 from onward.gateway.guard import TOKEN_ADVICE, identify, is_same_secret, refuse_web_pages
 from onward.gateway.intake import Intake
-from onward.gateway.messages import end_to_end, start_response, stream
+from onward.gateway.messages import start_response, stream
 from onward.gateway.metrics import METRICS_PATH, Metrics
 from onward.gateway.page import is_for_page, is_own_origin, serve_page
 from onward.gateway.proxy import Proxy
 from onward.gateway.runtime import CONTROL_PATH, TOKEN_HEADER, Runtime
 from onward.gateway.visit import Visit
-from onward.models.http import HttpReply
+from onward.models.http import HttpReply, UpstreamError, end_to_end
 from onward.web.api import Api
 
 logger = logging.getLogger("onward.gateway")

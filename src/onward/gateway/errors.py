@@ -9,7 +9,3 @@ class RefusedError(OnwardError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-class UpstreamError(ConnectionError):
-    """A provider could not be reached, or broke off. The message names no more of its URL than the origin."""

@@ -6,9 +6,9 @@ from hmac import compare_digest
 
 from msgspec import Struct
 
-from onward.gateway.address import is_loopback
 from onward.gateway.errors import RefusedError
 from onward.gateway.runtime import TOKEN_HEADER
+from onward.models.http import is_loopback
 
 CREDENTIAL_HEADERS = ("x-api-key", "authorization", "api-key")
 TOKEN_ADVICE = (

@@ -1,23 +1,10 @@
-"""Passing on headers and answers, without what belongs to one connection only."""
+"""Passing a provider's answer on to the client."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from aiohttp import web
 
 from onward.models.http import HttpReply
-
-_HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
-# Bodies are decompressed and may be rewritten, so each connection states these afresh.
-_FRAMING = {"host", "expect", "accept-encoding", "content-encoding", "content-length"}
-
-
-def end_to_end(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Return the headers that a proxy passes on, with lower-case names and repeats joined."""
-    headers: dict[str, str] = {}
-    for name, value in ((name.lower(), value) for name, value in fields):
-        headers[name] = f"{headers[name]}, {value}" if name in headers and name != "set-cookie" else value
-    dropped = _HOP_BY_HOP | _FRAMING | {name.strip() for name in headers.get("connection", "").lower().split(",")}
-    return {name: value for name, value in headers.items() if name not in dropped and not name.startswith("proxy-")}
 
 
 def start_response(reply: HttpReply) -> web.StreamResponse:

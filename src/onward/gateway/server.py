@@ -12,15 +12,16 @@ from msgspec import Struct
 from onward.config import Config
 from onward.core.errors import ConfigError
 from onward.engine.switchboard import Switchboard
-from onward.gateway.address import Address, is_loopback, listen
+from onward.gateway.address import Address, listen
 from onward.gateway.door import Door
 from onward.gateway.metrics import Metrics
 from onward.gateway.proxy import Proxy
 from onward.gateway.routing import Router
 from onward.gateway.runtime import Runtime, announced, settings_digest, sole_gateway, stored_token
 from onward.gateway.upkeep import upkeep
-from onward.gateway.upstream import Upstream
+from onward.models.http import is_loopback
 from onward.models.resolver import BUILT_IN
+from onward.models.upstream import Upstream
 from onward.store import open_store
 
 GRACE_SECONDS = 20.0

@@ -5,7 +5,7 @@ import json
 
 from onward.core.errors import InputError, SummaryError
 from onward.core.jsontext import Json, to_bytes
-from onward.models.http import Endpoint, HttpRequest, origin
+from onward.models.http import Endpoint, HttpRequest, UpstreamError, origin
 from onward.wire.base import Reply
 from onward.wire.errors import Fault, classify
 from onward.wire.values import as_object
@@ -48,6 +48,8 @@ async def _call(endpoint: Endpoint, body: Json, timeout_seconds: float) -> Reply
             content = await reply.read()
     except TimeoutError:
         raise _outage(timed_out(timeout_seconds)) from None
+    except UpstreamError as error:
+        raise _outage(f"cannot reach {origin(endpoint.url)}: {error.cause}") from error
     except Exception as error:  # Each HTTP client has errors of its own.
         raise _outage(f"cannot reach {origin(endpoint.url)}: {str(error) or type(error).__name__}") from error
     if reply.status == 200:

@@ -1,12 +1,25 @@
 """The little of HTTP that the engine needs, so that a call can go through any client."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from onward.core.limits import check_answer_size
 from onward.wire.base import Wire
+
+_HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
+# Bodies are decompressed and may be rewritten, so each connection states these afresh.
+_FRAMING = {"host", "expect", "accept-encoding", "content-encoding", "content-length"}
+
+
+class UpstreamError(ConnectionError):
+    """A provider could not be reached, or broke off. The message names no more of its URL than the origin."""
+
+    def __init__(self, what: str, cause: str) -> None:
+        super().__init__(f"{what} ({cause}). Check that the provider is up and its URL is right.")
+        self.cause = cause
 
 
 class HttpRequest(Struct, frozen=True, kw_only=True):
@@ -56,26 +69,13 @@ async def _joined(chunks: AsyncIterator[bytes]) -> bytes:
     return bytes(content)
 
 
-async def send_directly(request: HttpRequest) -> HttpReply:
-    import aiohttp  # Takes 0.2 s, and a wrapped client may never need it.
-
-    async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(request.timeout_seconds), trust_env=True) as session,
-        session.request(
-            request.method, request.url, headers=request.headers, data=request.body or None, allow_redirects=False
-        ) as response,
-    ):
-        headers = {name.lower(): value for name, value in response.headers.items()}
-        return HttpReply.whole(response.status, headers, await _joined(response.content.iter_any()))
-
-
 class Endpoint(Struct, frozen=True, kw_only=True):
     """Where a model answers, with the credential that belongs there."""
 
     wire: Wire
     url: str
     headers: Mapping[str, str]
-    send: Send = send_directly
+    send: Send
 
     @property
     def root(self) -> str:
@@ -92,6 +92,22 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Endpoint({origin(self.url)})"
+
+
+def end_to_end(fields: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the headers that a proxy passes on, with lower-case names and repeats joined."""
+    headers: dict[str, str] = {}
+    for name, value in ((name.lower(), value) for name, value in fields):
+        headers[name] = f"{headers[name]}, {value}" if name in headers and name != "set-cookie" else value
+    dropped = _HOP_BY_HOP | _FRAMING | {name.strip() for name in headers.get("connection", "").lower().split(",")}
+    return {name: value for name, value in headers.items() if name not in dropped and not name.startswith("proxy-")}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def server_at(base_url: str) -> str:

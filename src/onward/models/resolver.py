@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from onward.config import AgentSettings, Config, ProviderSettings
 from onward.core.errors import ConfigError
 from onward.models.catalog import Model, listed_models
-from onward.models.http import Endpoint, server_at
+from onward.models.http import Endpoint, HttpReply, HttpRequest, server_at
 from onward.models.traits import traits_of
 from onward.wire.base import Api, Wire
 from onward.wire.detect import WIRES
@@ -142,7 +142,13 @@ def _endpoint(wire: Wire, base_url: str, key: str | None, extra: Mapping[str, st
     if wire.api == "anthropic-messages":
         headers["anthropic-version"] = ANTHROPIC_VERSION
     headers |= provider_headers(wire, key, extra)
-    return Endpoint(wire=wire, url=api_root(wire, base_url) + wire.path, headers=headers)
+    return Endpoint(wire=wire, url=api_root(wire, base_url) + wire.path, headers=headers, send=_send)
+
+
+async def _send(request: HttpRequest) -> HttpReply:
+    from onward.models.upstream import send_once  # Takes 0.2 s, and a wrapped client may never need it.
+
+    return await send_once(request)
 
 
 def _near(name: str, candidates: Iterable[str]) -> str:

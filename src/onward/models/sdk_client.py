@@ -55,10 +55,10 @@ class SdkClient:
     async def _send(self, url: str, path: str, request: HttpRequest) -> HttpReply:
         import httpx2  # Slow to import, but the SDK has done so already.
 
-        arguments: Json = {"cast_to": httpx2.Response, "options": {}}
+        options = {"max_retries": 0, "timeout": request.timeout_seconds}
+        arguments: Json = {"cast_to": httpx2.Response, "options": options}
         if request.body:
-            arguments["body"], arguments["options"] = _body_and_options(json.loads(request.body))
-        arguments["options"] |= {"max_retries": 0, "timeout": request.timeout_seconds}
+            arguments["body"] = json.loads(request.body)
         try:
             # The SDKs reshape a request for a cloud only if its path is relative.
             response = await self._call(request.method.lower(), path if request.url == url else request.url, arguments)
@@ -78,18 +78,6 @@ class SdkClient:
             return await getattr(client.with_options(http_client=http), method)(path, **arguments)
         finally:
             await http.aclose()
-
-
-def _body_and_options(request: Json) -> tuple[Json, Json]:
-    """Take out the arguments of the SDKs' `create` that are no fields of a body. The warm route repeats them."""
-    headers = request.pop("extra_headers", None) or {}
-    if betas := request.pop("betas", None):
-        headers = {"anthropic-beta": ",".join(betas), **headers}
-    headers = {name: value for name, value in headers.items() if "idempotency" not in name.lower()}
-    options = {"headers": headers, "params": request.pop("extra_query", None) or {}}
-    request.pop("timeout", None)
-    extra = request.pop("extra_body", None) or {}
-    return request | extra, options
 
 
 def twin(http: Any, url: Any) -> Any:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from onward.core.jsontext import to_bytes
 from onward.models.catalog import Model
-from onward.models.http import Endpoint, HttpRequest, origin
+from onward.models.http import Endpoint, HttpRequest, is_loopback, origin
 from onward.models.resolver import Target
 from onward.wire.base import Reply
 from onward.wire.errors import Fault
@@ -25,7 +25,6 @@ _LOAD_SECONDS = 300
 _LOADING = 503
 _SMALLEST_WINDOW_TOKENS = 2_000
 _FULL_WINDOW_STOPS = ("model_context_window_exceeded", "model_length")
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @dataclass
@@ -103,7 +102,7 @@ class Servers:
         if self.knows(model):
             return
         limits, started = self.limits(model), time.monotonic()
-        may_know = endpoint and (not model.is_listed or urlsplit(endpoint.url).hostname in _LOOPBACK)
+        may_know = endpoint and (not model.is_listed or is_loopback(urlsplit(endpoint.url).hostname or ""))
         if endpoint and may_know and not await _probe(Target(model=model, endpoint=endpoint), limits):
             # One that is down is asked again with the next request, and one that hangs a little later.
             if time.monotonic() - started >= _PROBE_SECONDS:

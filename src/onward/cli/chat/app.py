@@ -14,7 +14,7 @@ from onward.config import Config
 from onward.core.commands import Command
 from onward.core.errors import OnwardError
 from onward.engine.self_contained import SelfContainedEngine
-from onward.gateway.upstream import Upstream
+from onward.models.upstream import Upstream
 from onward.store import Store
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")

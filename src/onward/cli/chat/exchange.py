@@ -9,9 +9,8 @@ from onward.core.jsontext import Json, to_bytes
 from onward.core.message import Message, Part, text_part
 from onward.engine.relay import ACTION_HEADER, Relay
 from onward.engine.self_contained import SelfContainedEngine
-from onward.gateway.errors import UpstreamError
 from onward.models.calls import CallError
-from onward.models.http import Endpoint, HttpReply, HttpRequest
+from onward.models.http import Endpoint, HttpReply, HttpRequest, UpstreamError
 from onward.wire.base import Reply
 from onward.wire.errors import Fault, classify
 from onward.wire.sse import EventDecoder

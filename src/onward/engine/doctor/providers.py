@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Iterable
 
-import aiohttp
 from msgspec.structs import replace
 
 from onward.config import Config
 from onward.core.errors import ConfigError
 from onward.engine.doctor.finding import Finding
 from onward.models.catalog import Model
-from onward.models.http import Endpoint, HttpReply, HttpRequest, origin, send_directly
+from onward.models.http import Endpoint, HttpReply, HttpRequest, UpstreamError, origin
 from onward.models.resolver import Resolver, api_root
 from onward.models.server import Limits, Servers
+from onward.models.upstream import send_once
 from onward.wire.detect import WIRES
 from onward.wire.values import as_object, as_objects, as_text, parse
 
@@ -44,7 +44,7 @@ async def _check(config: Config, name: str, models: Iterable[Model]) -> list[Fin
 async def check_upstream(url: str) -> list[Finding]:
     """Check a running gateway's --upstream, and the windows of the first models that it lists."""
     wire = WIRES["openai-completions"]
-    endpoint = Endpoint(wire=wire, url=api_root(wire, url) + wire.path, headers={})
+    endpoint = Endpoint(wire=wire, url=api_root(wire, url) + wire.path, headers={}, send=send_once)
     access, listed = await _access("upstream", endpoint, "--upstream")
     models = [Model(provider="upstream", id=name) for name in listed[:_UPSTREAM_MODELS]]
     return [access, *await _windows(endpoint, models)]
@@ -62,12 +62,12 @@ async def _access(name: str, endpoint: Endpoint, setting: str) -> tuple[Finding,
     """Also return the models that the server lists."""
     url = f"{endpoint.root}/models"
     try:
-        reply = await send_directly(
+        reply = await send_once(
             HttpRequest(method="GET", url=url, headers=endpoint.headers, timeout_seconds=_TIMEOUT_SECONDS)
         )
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except (OSError, ValueError) as error:
         # Other errors quote the whole URL, which may hold a password.
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+        cause = error.cause if isinstance(error, UpstreamError) else type(error).__name__
         return Finding("fault", name, f"{origin(url)} does not answer ({cause}). Start it, or correct {setting}."), []
     listing = as_object(parse((await reply.read()).decode(errors="replace")))
     return _answer(name, endpoint, reply.status, setting), [
@@ -94,7 +94,7 @@ def _answer(name: str, endpoint: Endpoint, status: int, setting: str) -> Finding
 
 async def _get_only(request: HttpRequest) -> HttpReply:
     """Discovery would otherwise have Ollama load each model."""
-    return await send_directly(request) if request.method == "GET" else HttpReply.whole(405, {}, b"")
+    return await send_once(request) if request.method == "GET" else HttpReply.whole(405, {}, b"")
 
 
 def _window(model: Model, limits: Limits) -> Finding:

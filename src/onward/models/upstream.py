@@ -1,4 +1,4 @@
-"""The connection pool through which every call to a provider goes."""
+"""The connection pool and the proxy rules for every call to a provider that no SDK client makes."""
 
 import os
 import time
@@ -11,10 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from onward.gateway.address import is_loopback
-from onward.gateway.errors import UpstreamError
-from onward.gateway.messages import end_to_end
-from onward.models.http import HttpReply, HttpRequest, origin
+from onward.models.http import HttpReply, HttpRequest, UpstreamError, end_to_end, is_loopback, origin
 
 _CONNECT_SECONDS = 30
 _STALE_SECONDS = 1
@@ -74,7 +71,26 @@ class Upstream:
         # aiohttp's `trust_env` would also add logins from ~/.netrc to the requests of any local client.
         parts = urlsplit(url)
         host, proxy = parts.hostname or "", self._proxies.get(parts.scheme)
-        return proxy if proxy and not (is_loopback(host) or proxy_bypass(host)) else None
+        if not proxy or _is_this_machine(host):
+            return None
+        # NO_PROXY may name a host with or without its port.
+        return None if proxy_bypass(host) or proxy_bypass(parts.netloc.rpartition("@")[2]) else proxy
+
+
+async def send_once(request: HttpRequest) -> HttpReply:
+    """Make one call on a connection of its own, for a caller that keeps no pool."""
+    upstream = Upstream()
+    try:
+        reply = await upstream.send(request)
+        return HttpReply.whole(reply.status, reply.headers, await reply.read())
+    finally:
+        await upstream.close()
+
+
+def _is_this_machine(host: str) -> bool:
+    """Local servers often print the address that they listen on, such as 0.0.0.0, as their URL."""
+    host = host.removesuffix(".").removeprefix("::ffff:")
+    return is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")
 
 
 async def _note_reuse(session: object, context: SimpleNamespace, parameters: object) -> None:
@@ -92,4 +108,4 @@ def _explained(what: str) -> Iterator[None]:
             cause = "unknown host"
         elif isinstance(error, OSError) and error.errno and not isinstance(error, aiohttp.ClientSSLError):
             cause = os.strerror(error.errno)
-        raise UpstreamError(f"{what} ({cause}). Check that the provider is up and its URL is right.") from None
+        raise UpstreamError(what, cause) from None
