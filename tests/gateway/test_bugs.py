@@ -10,7 +10,7 @@ from onward.engine.conversation import Conversation
 from onward.engine.traces import Traces
 from onward.wire.sse import EventDecoder
 from tests.gateway.chatting import Chat
-from tests.support import APIS, prose
+from tests.support import APIS, Clock, picture, prose, settings
 
 NAMED = {"x-session-key": "work"}
 SITES = {"view": (View, "refresh"), "finding the session": (Traces, "__init__")}
@@ -113,3 +113,46 @@ def test_a_wrapped_client_goes_on_unless_a_pin_would_be_left_out(provider, monke
         monkeypatch.setattr(Conversation, "present", broken)
         with pytest.raises(openai.InternalServerError, match="leave out a pin"):
             client.chat.completions.create(**request)
+
+
+@pytest.mark.parametrize("site", SITES)
+def test_it_is_refused_if_it_exceeds_context_tokens(serve, provider, monkeypatch, site):
+    chat = Chat(serve(settings(contextTokens=3_000), provider.url), headers=NAMED)
+    chat.say("Hello")
+    monkeypatch.setattr(*SITES[site], broken)
+    chat.say([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture(200, 200)}"}}])
+    assert chat.action == "bypassed"
+
+    with pytest.raises(openai.InternalServerError, match=r"exceeds contextTokens \(3,000\)"):
+        chat.say(prose(3_000))
+    assert len(provider.calls) == 2
+
+
+@pytest.mark.parametrize("site", [(Conversation, "present"), (View, "refresh")], ids=["before logging", "after"])
+@pytest.mark.parametrize("reset", [{"idleMinutes": 30}, {"mode": "daily"}], ids=["idle", "daily"])
+def test_a_timed_reset_that_is_due_is_neither_skipped_nor_lost(provider, monkeypatch, reset, site):
+    clock, messages = Clock(), []
+    inner = openai.OpenAI(base_url=f"{provider.url}/v1", api_key="key", max_retries=0)
+
+    def send():
+        onward.wrap(inner, session).chat.completions.create(model="gpt-4.1", messages=messages)
+        messages.append({"role": "assistant", "content": "Understood."})
+
+    with onward.Session(config={"session": {"reset": reset}}, clock=clock) as session:
+        messages.append({"role": "user", "content": "A secret"})
+        send()
+        with monkeypatch.context() as bug:
+            bug.setattr(*site, broken)
+            messages.append({"role": "user", "content": "Nothing is due yet."})
+            send()
+        messages.append({"role": "user", "content": "Good night."})
+        send()
+
+        clock.now += 86_400
+        messages.append({"role": "user", "content": "Good morning."})
+        with monkeypatch.context() as bug, pytest.raises(openai.InternalServerError, match="skip a timed reset"):
+            bug.setattr(*site, broken)
+            send()
+        send()
+
+    assert ["A secret" in call.text for call in provider.calls] == [True, True, True, False]

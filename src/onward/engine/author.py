@@ -163,7 +163,7 @@ class Author:
                 waits.append(_least_wait(error))
                 rest(attempt.limits, error, clock())
                 continue
-            attempt.limits.rests_until = 0
+            attempt.limits.rest = (0, 0)
             if waits:
                 self._warn(f"{target.model.ref} wrote the {order.form}, after this failure: {_sentences(causes)}")
             draft = await in_thread_if(order.plan.is_long, _draft, order, answer, route, target.model.ref, spent)

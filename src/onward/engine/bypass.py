@@ -1,5 +1,6 @@
 """Going on despite a bug of Onward's own: whether a request may be forwarded as it came."""
 
+import re
 from collections.abc import Iterator
 
 from onward.core.commands import holds_answer, parse_command
@@ -13,6 +14,7 @@ from onward.engine.engine import Engine
 from onward.models.http import Endpoint
 
 TOO_LARGE = "it does not fit without compaction"
+_ATTACHMENT = re.compile(r"[A-Za-z0-9+/]{1000,}")
 
 
 def obstacle(engine: Engine | None, client: Endpoint, body: Json, *, commands: bool) -> str | None:
@@ -23,17 +25,22 @@ def obstacle(engine: Engine | None, client: Endpoint, body: Json, *, commands: b
     has_command = commands and any(parse_command(STAMP.sub("", line)) for line in lines)
     if has_command or any(map(holds_answer, _strings(history))):
         return "that would send a chat command to the model"
+    is_new = all(not isinstance(each, dict) or each.get("role") in ("user", "system", "developer") for each in history)
     if engine is None:
-        is_new = all(
-            not isinstance(each, dict) or each.get("role") in ("user", "system", "developer") for each in history
-        )
         return None if is_new else "its session, which may have been reset, could not be found"
     engine.conversation.catch_up()
     log, model = engine.conversation.log, engine.resolver.describe(str(body.get("model") or ""), client)
     if log.resets:
         return "that would undo a reset"
+    if not is_new and engine._timers.may_be_due():
+        return "that would skip a timed reset"
     if pinned(entry for entry in log.directives if isinstance(entry, Note)):
         return "that would leave out a pin"
+    # Without replies there is nothing to cut, and contextTokens itself refuses nothing.
+    if not is_new and (most := engine.settings.context_tokens):
+        tokens = estimate_tokens(_ATTACHMENT.sub("", to_text(body))) * model.traits.tokens_per_estimate
+        if tokens > most:
+            return f"it exceeds contextTokens ({most:,}) without compaction"
     # Any other server says so itself if a request is too large.
     limits = engine.meter.servers.limits(model)
     if limits.truncates and estimate_tokens(to_text(body)) > (limits.largest_request(model) or 0) * 2 // 3:

@@ -44,8 +44,8 @@ class Limits:
     body_bytes_known: bool = False
     media_count: int | None = None
     output: int | None = None
-    rests_until: float = 0
-    """After a failed call, other models are asked for summaries first until this time."""
+    rest: tuple[float, float] = (0, 0)
+    """From a failed call until the second of these times, other models are asked for summaries first."""
 
     @property
     def keeps_cache(self) -> bool:

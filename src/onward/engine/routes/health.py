@@ -13,7 +13,8 @@ _REST_SECONDS = {"billing": 900, "authentication": 900, "outage": 300, "throttli
 def healthy_first(targets: Iterable[Target], servers: Servers, now: float) -> Iterator[Target]:
     resting = []
     for target in targets:
-        if now < servers.limits(target.model).rests_until:
+        since, until = servers.limits(target.model).rest
+        if since <= now < until:  # A rest that begins in the future was set while the clock was ahead.
             resting.append(target)
         else:
             yield target
@@ -22,4 +23,4 @@ def healthy_first(targets: Iterable[Target], servers: Servers, now: float) -> It
 
 def rest(limits: Limits, error: SummaryError, now: float) -> None:
     if isinstance(error, CallError) and (seconds := _REST_SECONDS.get(error.fault.kind)):
-        limits.rests_until = now + (error.fault.retry_after_seconds or seconds)
+        limits.rest = (now, now + (error.fault.retry_after_seconds or seconds))
