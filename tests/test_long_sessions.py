@@ -7,7 +7,7 @@ import pytest
 
 import onward
 from onward.config import load_config
-from onward.engine import open_sessions, snapshots
+from onward.engine import open_sessions
 from onward.engine.open_sessions import OpenSessions
 from onward.engine.visits import Visits
 from onward.store.directory import Found
@@ -34,8 +34,6 @@ def prepared(session, messages):
 @pytest.fixture
 def watched(monkeypatch):
     """A compacted session of 400 messages, in which all but 20 count as old."""
-    monkeypatch.setattr(snapshots, "WATCHED_MESSAGES", 20)
-    monkeypatch.setattr(snapshots, "SWEPT_MESSAGES", 100)
     config = {"agents": {"defaults": {"compaction": {"keepRecentTokens": 1_000}}}}
     with onward.Session(config=config, store=":memory:", summariser=Forgetful()) as session:
         prepared(session, messages := history(100))

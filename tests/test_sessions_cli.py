@@ -207,7 +207,7 @@ def test_a_damaged_export_is_refused_whole_with_its_line(talk, tmp_path, monkeyp
         "line 2: it refers to the message with id 1": [lines[0], *lines[2:]],
         "line 5: the file ends after 4 entries": lines[:5],
         "line 1: an export must start": lines[1:],
-        "version 9": [lines[0].replace('"version":1', '"version":9'), *lines[1:]],
+        "version 9": [lines[0].replace('"version":2', '"version":9'), *lines[1:]],
     }.items():
         (tmp_path / "damaged").write_text("\n".join(damaged))
         result = onward("sessions", "import", tmp_path / "damaged")

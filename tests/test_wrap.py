@@ -213,6 +213,7 @@ async def test_a_caller_that_gives_up_does_not_cancel_the_summary(provider):
     while not summary_calls(provider):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     waiting.cancel()
+    await asyncio.wait([waiting])
     release.set()
     await client.chat.completions.create(model="gpt-4.1", messages=messages)
     assert (len(summary_calls(provider)), SUMMARY in provider.calls[-1].text) == (1, True)

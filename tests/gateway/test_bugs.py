@@ -103,7 +103,7 @@ def test_a_bug_in_a_summary_job_is_reported_without_its_message(serve, provider,
 def test_a_wrapped_client_goes_on_unless_a_pin_would_be_left_out(provider, monkeypatch):
     inner = openai.OpenAI(base_url=f"{provider.url}/v1", api_key="key", max_retries=0)
     request = {"model": "gpt-4.1", "messages": [{"role": "user", "content": "Hello"}]}
-    with onward.wrap(inner) as client:
+    with onward.wrap(inner, "work") as client:
         with monkeypatch.context() as bug:
             bug.setattr(Conversation, "present", broken)
             response = client.chat.completions.with_raw_response.create(**request)

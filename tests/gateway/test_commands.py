@@ -161,7 +161,7 @@ def test_a_notice_reaches_the_user_once_and_never_the_model(serve, provider, api
 
 @pytest.mark.parametrize("commands", [False, True])
 def test_in_the_library_commands_are_opt_in(provider, commands):
-    client = onward.wrap(sdk(provider, CHAT), commands=commands)
+    client = onward.wrap(sdk(provider, CHAT), "main", commands=commands)
     reply = client.chat.completions.create(model="gpt-4.1", messages=[{"role": "user", "content": "/status"}])
     assert ("Compactions: 0" in reply.choices[0].message.content) == commands
     session = onward.session_of(client)

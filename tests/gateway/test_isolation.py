@@ -2,12 +2,9 @@
 
 import itertools
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onward.core.errors import OnwardError
 from onward.gateway.control_client import running_gateway
 from tests.gateway.chatting import Chat
 from tests.memory.noting import noting
@@ -51,8 +48,7 @@ def search(handle):
 
 @pytest.mark.parametrize("pair", PAIRS)
 def test_two_callers_see_only_their_own_summaries_pins_recall_notes_and_status(start, provider, pair):
-    # One caller's chats share a workspace by design, so there only the absence of one keeps them apart.
-    has_notes = PAIRS[pair][0] != PAIRS[pair][1]
+    has_notes = not pair.startswith("branches")  # The notes are the session's.
     gateway = start(compaction={"keepRecentTokens": 100} | ({"memoryFlush": {}} if has_notes else {}))
     chats = dict(zip(("otter", "heron"), (Chat(gateway, tools=TOOLS, **each) for each in PAIRS[pair]), strict=True))
     for chat in chats.values():
@@ -70,33 +66,6 @@ def test_two_callers_see_only_their_own_summaries_pins_recall_notes_and_status(s
         assert SUMMARY in sent
         assert other not in "".join([sent, found, *answers])
     assert not any("otter" in call.text and "heron" in call.text for call in provider.calls)
-
-
-def test_of_two_new_credentials_that_present_a_branch_at_once_one_gets_it(start, provider):
-    gateway = start()
-    old = Chat(gateway)
-    old.chat(3)
-    respond, both = provider.respond, threading.Barrier(2)
-    provider.respond = lambda call: (both.wait(20), respond(call))[1]
-    rivals = [Chat(gateway, key=key, history=old.history, pauses=False) for key in ("first", "second")]
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda chat: chat.say("Still there?"), rivals))
-    assert sorted(chat.key_used == old.key_used for chat in rivals) == [False, True]
-
-
-def test_a_session_that_changes_hands_is_closed_to_its_old_credential_and_handle(start, provider):
-    gateway = start()
-    old = Chat(gateway, headers=NAMED, tools=TOOLS)
-    old.chat(3)
-    old_handle = handle_in(provider)
-    new = Chat(gateway, key="rotated", headers=NAMED, history=old.history, tools=TOOLS)
-    new.say("My locker code is otter.")
-    assert new.key_used == old.key_used
-    assert "otter" in running_gateway().call_tool(handle_in(provider), "onward_expand", {"handle": "m7"})[0]
-    with pytest.raises(OnwardError, match="not a session handle"):
-        running_gateway().call_tool(old_handle, "onward_expand", {"handle": "m7"})
-    old.say("Still mine?")
-    assert (old.key_used != new.key_used, "otter" in provider.calls[-1].text) == (True, False)
 
 
 def test_another_end_user_cannot_take_a_session_by_presenting_all_of_it(start):

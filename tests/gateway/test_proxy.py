@@ -27,6 +27,7 @@ from onward.gateway.control_client import running_gateway
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import identify
 from onward.gateway.routing import Router
+from onward.gateway.visit import Visit
 from onward.wire.detect import WIRES
 from tests.fake import Fail, Say
 from tests.support import APIS, CHAT, MESSAGES, MODELS, PATHS, RESPONSES, SUMMARY, prose
@@ -285,8 +286,10 @@ OPENCLAW_CHAT = [{"role": "system", "content": OPENCLAW}, {"role": "user", "cont
     ],
 )
 def test_the_caller_is_read_from_what_clients_send(api, headers, fields, expected):
-    caller = caller_of(identify(headers, "token"), WIRES[api], hello(api, **fields), None)
-    assert {name: value for name in caller.__struct_fields__ if (value := getattr(caller, name))} == expected
+    visit = Visit("POST", PATHS[api], headers)
+    caller = caller_of(identify(headers, "token"), visit, hello(api, **fields), load_config({}))
+    names = ("credential", "end_user", "key", "hint", "agent", "trusted")
+    assert {name: value for name in names if (value := getattr(caller, name))} == expected
 
 
 def test_the_control_client_compacts_a_live_session(serve, provider):

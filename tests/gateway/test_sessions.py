@@ -59,8 +59,8 @@ def test_a_conversation_is_recognised_with_no_header_also_after_a_restart(serve,
 
 def test_a_sliding_history_with_no_header_stays_in_its_session(gateway):
     chat, keys = Chat(gateway), set()
-    for turn in range(12):
-        chat.history = chat.history[-6:]
+    for turn in range(20):
+        chat.history = chat.history[-10:]
         chat.say(f"Turn {turn}")
         keys.add(chat.key_used)
     assert len(keys) == 1
@@ -112,16 +112,17 @@ def test_a_session_key_opens_nothing_for_another_credential_or_end_user(gateway,
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-Session-Key": "work"}])
-@pytest.mark.parametrize("missing", ["nothing", "latest reply", "a change"])
-def test_a_new_credential_keeps_the_conversation_only_with_the_whole_branch(gateway, provider, headers, missing):
+@pytest.mark.parametrize("missing", ["nothing", "latest reply", "two exchanges", "a change"])
+def test_a_new_credential_keeps_the_conversation_only_with_its_end_and_no_difference(
+    gateway, provider, headers, missing
+):
     old = compacted(gateway, headers=headers)
-    new = Chat(
-        gateway, key="rotated", headers=headers, history=old.history[: -2 if missing == "latest reply" else None]
-    )
+    end = {"latest reply": -2, "two exchanges": -8}.get(missing)
+    new = Chat(gateway, key="rotated", headers=headers, history=old.history[:end])
     if missing == "a change":
         new.history[4] = {"role": "user", "content": "A guess."}
     new.say("Still there?")
-    assert (new.key_used == old.key_used, inherits(provider)[0]) == (missing == "nothing",) * 2
+    assert (new.key_used == old.key_used, inherits(provider)[0]) == (missing in ("nothing", "latest reply"),) * 2
 
 
 def test_a_fork_under_a_new_id_copies_what_derives_from_the_messages_it_presents(gateway, provider):

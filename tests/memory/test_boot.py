@@ -137,6 +137,6 @@ def test_the_gateway_keeps_credentials_and_end_users_apart(provider, serve, fold
     for fact, caller in callers.items():
         Chat(gateway, **caller).say("Do I own an otter, a heron, a newt or a vole?")
         sent = turn_calls(provider)[-1].text
-        shared = {"otter", "heron"} if is_named and "user" not in caller else {fact}
+        shared = {fact} if "user" in caller else {"otter", "heron"} if is_named else set()
         assert {each for each in callers if f"owns {each}" in sent} == shared
         assert ("Be dry." in sent) == is_named

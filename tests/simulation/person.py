@@ -2,7 +2,7 @@
 
 import json
 
-from onward.engine.switchboard import Caller
+from onward.engine.callers import Caller
 from tests.simulation.marks import PIN, QUESTION, mark, marks_in
 from tests.support import CHAT, MESSAGES, Talk, prose
 
@@ -22,7 +22,7 @@ class Person(Talk):
     def __init__(self, number, api, model, credential, end_user, key):
         super().__init__(None, None, api, model, **{"thinking": {"type": "adaptive"}} if api == MESSAGES else {})
         self.number, self.serial = number, 0
-        self.caller = Caller(credential=credential, end_user=end_user, key=key)
+        self.caller = Caller(credential=credential, end_user=end_user, hint=key)
         self.headers = {"anthropic-version": "2023-06-01", "authorization": f"Bearer {credential}"}
         self.slid = []
         """What the client has dropped from the head of its history."""

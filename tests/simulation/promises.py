@@ -88,7 +88,11 @@ def stays_apart(person, people, text):
     """Only notes may pass, and only between the conversations of one credential and end user."""
     for mark in marks_in(text):
         mine, theirs = person.caller, people[owner_of(mark)].caller
-        shares = mark[1] == NOTE and (mine.credential, mine.end_user) == (theirs.credential, theirs.end_user)
+        shares = (
+            mark[1] == NOTE
+            and mine.end_user
+            and (mine.credential, mine.end_user) == (theirs.credential, theirs.end_user)
+        )
         promise(7, shares or owner_of(mark) == person.number, f"person {person.number} was shown {mark}")
 
 

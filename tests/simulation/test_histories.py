@@ -6,8 +6,8 @@ import pytest
 
 from onward.core import checkpoint, view
 from onward.core.entries import Answer
-from onward.engine import compactor, conversation, prompting, switchboard
-from onward.store.directory import Owner
+from onward.engine import compactor, conversation, prompting
+from onward.store.directory import Directory, Owner
 from tests.simulation.__main__ import seeds_in, simulate
 from tests.simulation.promises import BrokenPromise
 
@@ -38,8 +38,8 @@ BUGS = {
     "the opening varies": (5, view.View, "_show", _number_each_opening),
     "any answer is a summary": (6, prompting, "read_answer", lambda text, cap: Answer(summary=text[:99])),
     "a fallback is not marked": (6, checkpoint, "NO_SUMMARY", "Excerpts."),
-    "all callers are one": (7, switchboard, "Owner", lambda *_: Owner(b"one", b"")),
-    "a reset hides nothing": (7, view, "applicable", lambda directives, branch: []),
+    "all callers are one": (7, Directory, "person", lambda *_: Owner(b"one", b"")),
+    "a reset hides nothing": (7, view, "applicable", lambda log, branch: []),
 }
 
 

@@ -88,7 +88,7 @@ class World:
         # The same name under another credential or end user is another session.
         kin = sum((each.caller.credential, each.caller.end_user) == (credential, end_user) for each in self.people)
         person = Person(number, *pick.choice(_KINDS), credential, end_user, pick.choice([None, f"chat{kin}"]))
-        self.trace.append(f"{number}: {person.model} {credential} {end_user} {person.caller.key}")
+        self.trace.append(f"{number}: {person.model} {credential} {end_user} {person.caller.hint}")
         return person
 
     async def live(self):

@@ -61,7 +61,7 @@ def build_checkpoint(
 def _anchor(state: State, seen: int) -> int:
     """Bind the checkpoint to every message that shaped it, through an earlier summary or a pin too."""
     inherited = state.checkpoint.anchor if state.checkpoint else 0
-    return max(seen, inherited, *(note.anchor for note in state.notes))
+    return max(seen, inherited, *(note.anchor for note in state.notes if note.at_anchor))
 
 
 def _excerpts(branch: Branch, start: int, cut: int, max_tokens: int) -> str:

@@ -86,10 +86,17 @@ class Reset(Entry, frozen=True, kw_only=True):
     """Hides every message up to and including the anchor, with their checkpoints.
 
     One that the user asked for also hides the pins, and is as far back as recall reaches. A `timer`'s does neither.
+    One `of_session` left no mark in the client's history. `origin` is the reset that it repeats on another branch.
     """
 
     anchor: int
     timer: Timer = ""
+    of_session: bool = False
+    origin: int = 0
+
+    @property
+    def family(self) -> int:
+        return self.origin or self.id
 
 
 class Expiry(Entry, frozen=True, kw_only=True):
@@ -126,7 +133,10 @@ class Undo(Entry, frozen=True, kw_only=True):
 
 
 class Pin(Entry, frozen=True, kw_only=True):
-    """It is shown with the next message, or if `at_anchor` with the anchor itself."""
+    """One that is `at_anchor` was typed in the chat before that message, and holds on its branches.
+
+    Any other belongs to the session, whatever its anchor, and is shown with the next message.
+    """
 
     anchor: int
     text: str
@@ -194,6 +204,7 @@ class Call(Entry, frozen=True, kw_only=True):
 
     `setup` is a checksum of whatever, besides the messages, a provider's cache depends on.
     The first call after a rewrite has `added_tokens`, by which the history had grown since the call before.
+    Its client had `dropped` so many of the first messages, or all but the newest turn if it `is_one_turn`.
     """
 
     head: int
@@ -206,6 +217,8 @@ class Call(Entry, frozen=True, kw_only=True):
     added_tokens: int = 0
     usage: Usage | None = None
     credible: bool = False
+    dropped: int = 0
+    is_one_turn: bool = False
     cost_usd: float | None = None
 
 

@@ -3,6 +3,8 @@
 from onward.core.errors import InputError
 
 LONGEST_KEY = 256
+TERMINAL_CHAT = "chat"
+"""The program of the sessions that `onward chat` has held, which are the local user's."""
 OPENCLAW_SIDE_AGENT = "openclaw-side"
 """Takes the calls in which OpenClaw names no agent, such as its recaps, so that they reach no agent's workspace."""
 

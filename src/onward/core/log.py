@@ -1,7 +1,7 @@
 """A session's log, indexed for the questions that each turn asks."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from onward.core.entries import (
@@ -24,6 +24,7 @@ from onward.core.entries import (
     Reset,
     Saved,
     Undo,
+    Unpin,
 )
 from onward.core.held import Held, Load
 from onward.core.message import Message
@@ -81,6 +82,8 @@ class Log:
         """Those that have not been undone."""
         self.heads: dict[int, int] = {}
         """The newest message below each first message."""
+        self.forks: list[int] = []
+        """The messages that begin a lane, other than first messages."""
         self.directives: list[Directive] = []
         self.drafts: list[Draft] = []
         self.calls: list[Call] = []
@@ -89,6 +92,8 @@ class Log:
         self.answered: Answered | None = None
         self.noted: dict[int, list[Note]] = {}
         """The pins made by chat command, by the message that took them up."""
+        self.unpinned: set[str] = set()
+        """What the session's owner has unpinned, and nobody has pinned again."""
         self.chunks: dict[str, Answer] = {}
         self.failures: list[Failure] = []
         """Those since a summary was last committed."""
@@ -115,6 +120,8 @@ class Log:
                     self.chunks[entry.digest] = entry.answer
                 case Answered():
                     self.answered = entry
+                    if entry.command.startswith("pin "):
+                        self.unpinned.discard(entry.command.removeprefix("pin "))
                 case Recall():
                     self.recalls.setdefault(entry.anchor, entry)
                 case Boot():
@@ -137,12 +144,19 @@ class Log:
             self.failures.clear()
         elif isinstance(entry, Note) and entry.at_anchor:
             self.noted.setdefault(entry.anchor, []).append(entry)
+        elif isinstance(entry, Unpin):
+            self.unpinned.add(entry.text)
+        elif isinstance(entry, Note):
+            self.unpinned.discard(entry.text)
         elif isinstance(entry, Reset):
             self.resets.append(entry)
         elif isinstance(entry, Undo):
-            self.resets = [reset for reset in self.resets if reset.id != entry.target]
+            undone = {reset.family for reset in self.resets if reset.id == entry.target}
+            self.resets = [reset for reset in self.resets if reset.family not in undone]
 
     def _add(self, node: Node) -> None:
+        if node.role != "assistant" and not node.is_side and self._is_followed(node.parent):
+            self.forks.append(node.id)
         self.nodes[node.id] = node
         # Tuples, which are smaller than lists and which the garbage collector stops tracking.
         self.children[node.parent] = (*self.children.get(node.parent, ()), node.id)
@@ -155,9 +169,37 @@ class Log:
         if not (node.is_side and root in self.heads):
             self.heads[root] = node.id
 
+    def _is_followed(self, node: int) -> bool:
+        """Whether the latest question up to this message has had another after it, on any branch."""
+        while node and self.nodes[node].role == "assistant":
+            node = self.nodes[node].parent
+        pending = list(self.children.get(node, ())) if node else []
+        while pending:
+            later = self.nodes[pending.pop()]
+            if later.role == "assistant":
+                pending += self.children.get(later.id, ())
+            elif not later.is_side:
+                return True
+        return False
+
+    def latest_calls(self) -> list[Call]:
+        return self.calls[-_RECENT_CALLS:]
+
     def recent_calls(self, branch: "Branch") -> list[Call]:
         """Return the latest calls on this branch, oldest first."""
-        return [call for call in self.calls[-_RECENT_CALLS:] if branch.holds(call.head)]
+        return [call for call in self.latest_calls() if branch.holds(call.head)]
+
+    def last_call(self, root: int) -> Call | None:
+        """Return the latest call, other than a side call, of the line that starts with this message."""
+        on_line = (call for call in reversed(self.calls) if self.roots.get(call.head) == root)
+        return next((call for call in on_line if not self.nodes[call.head].is_side), None)
+
+    def side_replies(self, call: Call) -> list[int]:
+        return [node for node in self.children.get(call.head, ()) if self.nodes[node].is_side]
+
+    def was_relayed(self, reply: int) -> bool:
+        """Whether these words came as the answer to a request, and not only in a client's history."""
+        return any(self.nodes[node].born for node in self.with_fingerprint[self.nodes[reply].fingerprint])
 
     def child(self, parent: int, fingerprint: bytes) -> int | None:
         for child in reversed(self.children.get(parent, ())):
@@ -165,13 +207,15 @@ class Log:
                 return child
         return None
 
+    def ancestry(self, message_id: int) -> Iterator[int]:
+        """Yield the ids from this message back to the root of the tree."""
+        while message_id:
+            yield message_id
+            message_id = self.nodes[message_id].parent
+
     def lineage(self, message_id: int) -> list[int]:
         """Return the ids from the root of the tree to this message."""
-        ids = []
-        while message_id:
-            ids.append(message_id)
-            message_id = self.nodes[message_id].parent
-        return ids[::-1]
+        return list(self.ancestry(message_id))[::-1]
 
 
 def _unreadable(node: int) -> Message:
@@ -191,6 +235,10 @@ class Branch:
         self.gleanings: dict[tuple[int, int], Gleaning] = {}
         """What earlier ledgers found in its messages."""
         self.slid = 0
+        self.restored = 0
+        """How many of the first messages are sent from the log, for a client that presents only its newest turn."""
+        self.is_apart = False
+        """Whether it is a side call's with another first message, which the session's pins do not reach."""
         self.asides: dict[int, list[Message]] = {}
         self.transient: list[Message] = []
         self.pending: list[Note] = []

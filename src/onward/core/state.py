@@ -20,15 +20,19 @@ from onward.core.entries import (
 from onward.core.log import Branch, Log
 
 
-def applicable(directives: list[Directive], branch: Branch) -> list[Directive]:
+def applicable(log: Log, branch: Branch) -> list[Directive]:
     """Return the directives that bear on a branch."""
     found: list[Directive] = []
     cuts: list[tuple[int, int]] = []
-    for entry in directives:
-        is_new = isinstance(entry, Reset) and not entry.timer
-        if is_new and not branch.holds(entry.anchor) and not _is_undone(entry, directives):
-            # A pin from before the first message belongs to every branch, also to one begun after the reset.
-            found = [each for each in found if each.anchor or not isinstance(each, Note)]
+    for entry in log.directives:
+        if is_session_note(entry):
+            if not branch.is_apart:
+                found.append(entry)
+            continue
+        is_new = isinstance(entry, Reset) and not (entry.timer or entry.origin)
+        if is_new and not branch.holds(entry.anchor) and entry in log.resets:
+            # The session's pins belong to every branch, so a reset on any of them ends them.
+            found = [each for each in found if not is_session_note(each)]
         if not branch.holds(entry.anchor):
             continue
         if isinstance(entry, Checkpoint | Reset):
@@ -47,7 +51,7 @@ def inherited_entries(log: Log, branch: Branch) -> list[int]:
     """Return the ids of what a fork copies: the branch, and whatever derives from it alone."""
     attached: list[Recall | Boot] = [*log.recalls.values(), *log.boots.values()]
     held = [each.id for each in attached if branch.holds(each.anchor)]
-    return [*branch.ids, *held, *(entry.id for entry in applicable(log.directives, branch))]
+    return [*branch.ids, *held, *(entry.id for entry in applicable(log, branch))]
 
 
 def pinned(notes: Iterable[Note]) -> list[str]:
@@ -58,8 +62,16 @@ def pinned(notes: Iterable[Note]) -> list[str]:
     return [text for text, is_pinned in texts.items() if is_pinned]
 
 
-def _is_undone(reset: Directive, directives: list[Directive]) -> bool:
-    return any(isinstance(entry, Undo) and entry.target == reset.id for entry in directives)
+def is_session_note(entry: Directive) -> bool:
+    return isinstance(entry, Note) and not entry.at_anchor
+
+
+def _outlasts(note: Note, reset: Reset | None) -> bool:
+    if reset is None:
+        return True
+    if note.at_anchor:
+        return (note.anchor, note.id) > (reset.anchor, reset.id)
+    return note.id > reset.family
 
 
 class State:
@@ -93,7 +105,7 @@ class State:
 
         new = next((each for each in reversed(self.rewrites) if isinstance(each, Reset) and not each.timer), None)
         self.recall_floor = branch.end_of(new.anchor) if new else 0
-        self.notes = [entry for entry in directives if isinstance(entry, Note) and entry.id > (new.id if new else 0)]
+        self.notes = [entry for entry in directives if isinstance(entry, Note) and _outlasts(entry, new)]
         self.pins = pinned(self.notes)
 
         self.edits: dict[int, dict[tuple[str, int], str]] = {}

@@ -1,7 +1,8 @@
 """The view: what the model is sent, as a pure function of the log and the presented branch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, takewhile
+from math import inf
 from typing import Protocol
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from onward.core.jsontext import Json, to_text
 from onward.core.ledger.voice import user_voice
 from onward.core.log import Branch, Log
 from onward.core.message import Media, Message, Part, Role, text_part
-from onward.core.state import State, applicable
+from onward.core.state import State, applicable, pinned
 
 ACKNOWLEDGEMENT = "Noted."
 OPENING = "(The conversation begins.)"
@@ -34,6 +35,7 @@ class Writer(Protocol):
     def replace(self, message: Message, changes: Mapping[int, str | None]) -> Json: ...
     def text_block(self, text: str) -> Json: ...
     def marked_like(self, payload: Json, source: Json) -> Json: ...
+    def unmarked(self, payload: Json) -> Json: ...
     def mend(self, payload: Json) -> Json | None: ...
 
 
@@ -77,7 +79,7 @@ class View:
     def __init__(self, log: Log, branch: Branch, audience: Audience, state: State | None = None) -> None:
         self.branch = branch
         self.audience = audience
-        self.state = state or State(applicable(log.directives, branch), branch)
+        self.state = state or State(applicable(log, branch), branch)
         self.shown: list[Shown] = []
         self.payloads: list[Json] = []
         self.totals = Totals()
@@ -100,7 +102,7 @@ class View:
 
     def refresh(self, changed_from: int, audience: Audience) -> "View":
         """Return the view of the same branch object, whose messages from this position on have changed."""
-        stale = audience != self.audience or applicable(self._log.directives, self.branch) != self.state.directives
+        stale = audience != self.audience or applicable(self._log, self.branch) != self.state.directives
         recalls = self._log.recalls
         for anchor in filter(self.branch.holds, islice(reversed(recalls), len(recalls) - self._recalls)):
             changed_from = min(changed_from, self.branch.end_of(anchor) - 1)
@@ -135,7 +137,8 @@ class View:
         opening = list({to_text(m.payload): m for m in reversed(kept)}.values())[::-1]
         if state.checkpoint:
             opening[:0] = self._write("user", [text_part(state.checkpoint.text)])
-            if self.start == len(branch) or branch.messages[self.start].role != "assistant":
+            is_answered = self.start < len(branch) and branch.messages[self.start].role == "assistant"
+            if not is_answered and opening[-1].role != "assistant":
                 opening += self._write("assistant", [text_part(ACKNOWLEDGEMENT)])
         hidden = branch.messages[branch.slid : self.start]
         if is_briefed(hidden):
@@ -178,7 +181,7 @@ class View:
             answers = [placed for each in said + answers for placed in self._as_text(each, "call", "result")]
             said = [(start, message) for message in self._write("assistant", [text_part(words)])]
         # While a server's own call waits, the answer may hold nothing but results.
-        return said + (answers if any(call.caller for call in calls) else self._with_notes(answers))
+        return said + (answers if any(call.caller for call in calls) else self._with_notes(answers, end))
 
     def _answers(self, start: int, middle: int, end: int) -> Iterator[_Placed]:
         for position in range(start, end):
@@ -198,6 +201,8 @@ class View:
                     i: None for i, part in enumerate(message.parts) if part.kind == "thinking" and part.location
                 }
             payload = self._writer.mend(self._writer.replace(message, changes) if changes else message.payload)
+            if payload is not None and position < self.branch.restored:
+                payload = self._writer.unmarked(payload)
             if payload is not None:
                 yield position, message if payload is message.payload else self._writer.read(payload)
 
@@ -252,25 +257,42 @@ class View:
         payloads[-1:] = [self._writer.marked_like(payload, message.payload) for payload in payloads[-1:]]
         return [(position, self._writer.read(payload)) for payload in payloads]
 
-    def _with_notes(self, answers: list[_Placed]) -> list[_Placed]:
+    def _with_notes(self, answers: list[_Placed], end: int) -> list[_Placed]:
         """Attach a recall to its message, and each pin to the first message that came after it, behind any results."""
         recalls, ids = self._log.recalls, self.branch.ids
         if self._notes_shown == len(self._notes) and not any(ids[position] in recalls for position, _ in answers):
             return answers
         last_result = max((index for index, (_, m) in enumerate(answers) if m.has("result")), default=0)
+        last = max((index for index, (_, m) in enumerate(answers) if m.role == "user"), default=0)
         noted: list[_Placed] = []
         recalled: set[int] = set()
         for index, (position, message) in enumerate(answers):
             texts = []
             if index >= last_result and message.role == "user":
-                due = [note for note in self._notes[self._notes_shown :] if _is_due(note, ids[position])]
-                self._notes_shown += len(due)
-                texts = list(map(_note_text, due))
+                sent_at = max(ids[position], self._sent_at(end)) if index == last else ids[position]
+                texts = list(map(_note_text, self._due_notes(ids[position], sent_at)))
                 if ids[position] in recalls and position not in recalled and user_voice(message):
                     recalled.add(position)
                     texts.insert(0, recalls[ids[position]].text)
             noted += [(position, each) for each in (self._annotated(message, "\n".join(texts)) if texts else [message])]
         return noted
+
+    def _sent_at(self, end: int) -> float:
+        """Return the length of the log when the messages up to `end` were last sent, as for a regenerated reply."""
+        return self._log.nodes[self.branch.ids[end]].born if end < len(self.branch) else inf
+
+    def _due_notes(self, message_id: int, sent_at: float) -> list[Note]:
+        """Take the next notes that this message is to carry, less any pin that the model need never see."""
+
+        def is_due(note: Note) -> bool:
+            return note.anchor <= message_id if note.at_anchor else note.id <= sent_at
+
+        if not (due := list(takewhile(is_due, self._notes[self._notes_shown :]))):
+            return []
+        self._notes_shown += len(due)
+        earlier = [note for note in self.state.notes if note.id < due[0].id]
+        known = {*pinned(earlier), *pinned([*earlier, *due])}
+        return [note for note in due if note.text in known]
 
     def _annotated(self, message: Message, text: str) -> list[Message]:
         """Put the text first, in the same words whether a client sends this message as a string or as blocks."""
@@ -315,10 +337,6 @@ def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Par
         if part.kind in counts and part.location:
             yield index, (part.kind, counts[part.kind]), part
             counts[part.kind] += 1
-
-
-def _is_due(note: Note, message_id: int) -> bool:
-    return note.anchor <= message_id if note.at_anchor else note.id < message_id
 
 
 def _note_text(note: Note) -> str:

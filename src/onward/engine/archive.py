@@ -20,7 +20,8 @@ from onward.wire.base import Api
 from onward.wire.detect import WIRES
 
 FORMAT = "onward-session"
-VERSION = 1
+VERSION = 2
+"""The same as version 1, with more fields in some entries."""
 
 _LARGEST_ID = 2**53
 _LATEST_SECONDS = 10**11
@@ -77,8 +78,8 @@ def is_archive(records: Sequence[Record]) -> bool:
 def read_archive(records: Sequence[Record]) -> Archive:
     """Check every line, and raise InputError with the place of the first that is wrong."""
     record, rows, nodes = records[0], list[Row](), {0}
-    if record.data.get("type") == FORMAT and (version := record.require("version", int)) != VERSION:
-        raise InputError(f"this export has version {version}, and this Onward reads only {VERSION}. Upgrade Onward.")
+    if record.data.get("type") == FORMAT and (version := record.require("version", int)) not in range(1, VERSION + 1):
+        raise InputError(f"this export has version {version}, and this Onward reads 1 to {VERSION}. Upgrade Onward.")
     try:
         header = _header(record.data)
         for record in records[1:]:

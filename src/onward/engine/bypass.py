@@ -32,7 +32,7 @@ def obstacle(engine: Engine | None, client: Endpoint, body: Json, *, commands: b
     log, model = engine.conversation.log, engine.resolver.describe(str(body.get("model") or ""), client)
     if log.resets:
         return "that would undo a reset"
-    if not is_new and engine._timers.may_be_due():
+    if not is_new and engine.timers.may_be_due():
         return "that would skip a timed reset"
     if pinned(entry for entry in log.directives if isinstance(entry, Note)):
         return "that would leave out a pin"

@@ -2,39 +2,66 @@
 
 from msgspec.structs import replace
 
-from onward.core.entries import Note, Reset
-from onward.core.log import Branch
+from onward.core.entries import Note, Pin, Reset, Unpin
+from onward.core.log import Branch, Log
 from onward.core.matching.runs import Run
 from onward.engine.journal import Journal
 
 
-def take_up_commands(journal: Journal, run: Run, ids: list[int]) -> None:
+def take_up_commands(journal: Journal, run: Run, ids: list[int], previous_head: int) -> None:
     """Log the pins and the `/new` that a run presents, unless an earlier request has done so."""
     if run.reset_at:
         # A reset hides the pins that were logged before it, so the order matters.
         anchor = ids[min(run.reset_at, len(ids)) - 1]
-        _take_up_notes(journal, run.notes[: run.notes_before_reset], anchor)
+        take_up_notes(journal, run.notes[: run.notes_before_reset], anchor)
         if not any(isinstance(entry, Reset) and entry.anchor in ids for entry in journal.log.directives):
-            journal.append(Reset(anchor=anchor))
-    _take_up_notes(journal, run.notes[run.notes_before_reset :], ids[-1])
+            earlier = _last_reset(journal.log, previous_head)
+            journal.append(Reset(anchor=anchor, origin=earlier.family if earlier else 0))
+    take_up_notes(journal, run.notes[run.notes_before_reset :], ids[-1])
 
 
-def _take_up_notes(journal: Journal, notes: list[Note], anchor: int) -> None:
+def take_up_notes(journal: Journal, notes: list[Note], anchor: int) -> None:
     done = [(type(entry), entry.text) for entry in journal.log.noted.get(anchor, ())]
     for note in notes:
         if (type(note), note.text) in done:
             done.remove((type(note), note.text))
-        else:
-            journal.append(replace(note, anchor=anchor))
+            continue
+        journal.append(replace(note, anchor=anchor, at=0.0))
+        if isinstance(note, Pin) and note.text in journal.log.unpinned:
+            journal.append(Unpin(anchor=0, text=note.text))
 
 
 def carry_reset(journal: Journal, branch: Branch, previous_head: int) -> None:
     """Keep hidden what a reset hid when the client alters some of it and goes on. A rewind to before it is not that."""
     log = journal.log
-    resets = [each for each in log.resets if each.anchor and log.roots[each.anchor] == log.roots.get(previous_head)]
-    if not resets or branch.holds(resets[-1].anchor) or len(branch) <= (hidden := log.depths[resets[-1].anchor]):
+    reset = _last_reset(log, previous_head)
+    if reset is None or branch.holds(reset.anchor):
         return
-    anchor = branch.ids[hidden - 1]
+    hidden = log.depths[reset.anchor]
+    if len(branch) <= hidden:
+        # A client knows nothing of its owner's reset, so its next request is not meant to undo it.
+        is_untried = reset.of_session and previous_head == reset.anchor
+        hidden = _start_of_last_turn(log, branch) if is_untried else 0
+    if not hidden:
+        return
+    anchor, previous = branch.ids[hidden - 1], Branch(log.lineage(previous_head))
     is_settled = any(isinstance(entry, Reset) and entry.anchor == anchor for entry in log.directives)
-    if not is_settled and Branch(log.lineage(previous_head)).holds(resets[-1].anchor):
-        journal.append(Reset(anchor=anchor, timer=resets[-1].timer))
+    if not is_settled and previous.holds(reset.anchor) and _share_a_message(log, previous, branch):
+        journal.append(Reset(anchor=anchor, timer=reset.timer, origin=reset.family, of_session=reset.of_session))
+
+
+def _last_reset(log: Log, head: int) -> Reset | None:
+    on_line = (each for each in reversed(log.resets) if each.anchor and log.roots[each.anchor] == log.roots.get(head))
+    return next(on_line, None)
+
+
+def _start_of_last_turn(log: Log, branch: Branch) -> int:
+    start = len(branch)
+    while start and log.nodes[branch.ids[start - 1]].role != "assistant":
+        start -= 1
+    return start
+
+
+def _share_a_message(log: Log, one: Branch, other: Branch) -> bool:
+    pairs = zip(one.ids, other.ids, strict=False)
+    return any(log.nodes[first].fingerprint == log.nodes[second].fingerprint for first, second in pairs)

@@ -93,7 +93,7 @@ async def _run(engine: Engine, command: Command, in_history: bool) -> Outcome:
             return Outcome(text, "reset undone" if undone == "reset" else "")
         case "new" | "reset":
             hidden = "The model no longer sees the messages and pins above. /undo brings them back."
-            return Outcome(f"{hidden} {await controls.reset(engine)}".strip(), "reset")
+            return Outcome(f"{hidden} {await controls.reset(engine, in_history=in_history)}".strip(), "reset")
     raise InputError("There is no such command.")
 
 

@@ -9,6 +9,7 @@ from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
 from onward.core.errors import InputError
 from onward.core.frames import position_of
 from onward.core.jsontext import Json
+from onward.core.state import is_session_note
 from onward.core.tokens import estimate_tokens
 from onward.engine import reports
 from onward.engine.engine import Engine
@@ -45,8 +46,9 @@ def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
             f"Pins would take {reading.scale.part(tokens):,} tokens, and this window allows them "
             f"{reading.scale.part(most):,}. Shorten this one or unpin another."
         )
-    if not deferred and text not in reading.pins:
-        engine.conversation.append(Pin(anchor=_last_question(reading), text=text))
+    latest = next((note for note in reversed(reading.view.state.notes) if note.text == text), None)
+    if not deferred and not (isinstance(latest, Pin) and is_session_note(latest)):
+        engine.conversation.append(Pin(anchor=0, text=text))
     return text
 
 
@@ -57,8 +59,7 @@ def unpin(engine: Engine, text: str | None, *, deferred: bool = False) -> str:
     if not found:
         raise InputError(f"There is no such pin. Pinned now: {'; '.join(reading.pins) or 'nothing'}.")
     if not deferred:
-        anchor = max([_last_question(reading), *(note.anchor for note in reading.view.state.notes)])
-        engine.conversation.append(Unpin(anchor=anchor, text=found[-1]))
+        engine.conversation.append(Unpin(anchor=0, text=found[-1]))
     return found[-1]
 
 
@@ -72,14 +73,14 @@ def undo(engine: Engine) -> str | None:
     return None
 
 
-async def reset(engine: Engine, *, patient: bool = False) -> str:
+async def reset(engine: Engine, *, patient: bool = False, in_history: bool = False) -> str:
     """Hide everything so far, and say what became of its flush. Only if `patient` is a slow one waited for."""
     reading = current(engine)
     head = reading.view.branch.head
     for note in reading.view.branch.pending:
         # No message will take up a pin made just before a reset, and an undo must bring it back.
-        engine.conversation.append(replace(note, anchor=head, at_anchor=False))
-    engine.conversation.append(Reset(anchor=head))
+        engine.conversation.append(replace(note, at_anchor=False))
+    engine.conversation.append(Reset(anchor=head, of_session=not in_history))
     job = engine.flushing.flush(reading, asked=True)
     engine.publish(engine.meter.read())
     if job is None:
@@ -123,11 +124,3 @@ def expand(engine: Engine, handle: str) -> Json:
 def current(engine: Engine) -> Reading:
     engine.conversation.catch_up()
     return engine.meter.read()
-
-
-def _last_question(reading: Reading) -> int:
-    """Anchor before the last reply, so that regenerating it keeps the pin."""
-    branch = reading.view.branch
-    asked = (i for i in range(len(branch) - 1, -1, -1) if branch.messages[i].role != "assistant")
-    position = max(next(asked, -1), reading.view.state.floor - 1)
-    return branch.ids[position] if position >= 0 else 0

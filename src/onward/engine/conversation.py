@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from onward.core.entries import Call, Checkpoint, Note
-from onward.core.jsontext import Json
 from onward.core.ledger.inherited import is_checkpoint
 from onward.core.log import Branch
 from onward.core.matching.align import Aligner, Match
+from onward.core.matching.place import Place, Placer, is_one_turn
 from onward.core.matching.runs import Run, after_opening, durable_length, split_runs
 from onward.core.message import Message
-from onward.engine.carrying import carry_reset, take_up_commands
+from onward.engine.carrying import carry_reset, take_up_commands, take_up_notes
 from onward.engine.envelope import Envelope
 from onward.engine.journal import Journal
 from onward.engine.main_line import MainLine
@@ -24,22 +24,7 @@ from onward.wire.base import Wire
 
 _THREADS = 4
 _ENTRY_BYTES = 1_500
-
-
-class Overlap(NamedTuple):
-    """The stored messages that a history matches. `is_whole` if they run from the first to the latest reply."""
-
-    branch: Branch
-    has_slid: bool
-    is_whole: bool
-
-
-class _Location(NamedTuple):
-    parent: int
-    runs: list[Run]
-    pending: list[Note]
-    matches: list[Match]
-    has_slid: bool
+_FIRST_EXCHANGE_MESSAGES = 2
 
 
 class Conversation(Journal):
@@ -78,26 +63,28 @@ class Conversation(Journal):
     def follow_main(self) -> Thread:
         thread = self._threads.get(self.main.root)
         if thread is None or not thread.is_main or (self._may_lag and not thread.branch.holds(self.main.head)):
-            thread = self._threads[self.main.root] = Thread(self.main.envelope)
-            thread.restart(self.log, self.main.head, self.loader(self.main.envelope.wire))
+            thread = self._threads[self.main.root] = self.stored_thread(self.main.head)
         self._current = thread
+        return thread
+
+    def stored_thread(self, head: int) -> Thread:
+        """Return a branch of the main line as the log has it, for work that comes with no request."""
+        thread = Thread(self.main.envelope)
+        thread.restart(self.log, head, self.loader(self.main.envelope.wire))
+        call = self.log.last_call(self.main.root)
+        if call and not call.is_one_turn and thread.branch.holds(call.head):
+            thread.branch.slid = call.dropped
         return thread
 
     def follow(self, thread: Thread) -> None:
         self._current = thread
 
-    def overlap(self, wire: Wire, envelope: Json, history: list[Any]) -> Overlap:
-        """Say how much of a history this session knows, changing nothing."""
-        self.catch_up()
-        presented = Presented(wire)
+    def shared_branch(self, envelope: Envelope, history: list[Any]) -> Branch:
+        """Return the stored messages with which a history begins, changing nothing."""
+        presented = Presented(envelope.wire)
         presented.update(history, is_parsed=True)
-        found = self._locate(presented, Envelope(wire, envelope))
-        branch = Branch(self.log.lineage(found.matches[-1].ids[-1] if found.matches else 0))
-        replies = (
-            node for node in reversed(self.log.lineage(self.main.head)) if self.log.nodes[node].role == "assistant"
-        )
-        is_whole = not found.parent and branch.head == next(replies, None)
-        return Overlap(branch, has_slid=found.has_slid, is_whole=is_whole)
+        place, _ = self._locate(presented, envelope, may_be_partial=False)
+        return Branch(self.log.lineage(place.matches[-1].ids[-1] if place.matches and not place.has_slid else 0))
 
     def unread(self, request: Request) -> int:
         """Count the messages of a parsed request that `present` would have to go through."""
@@ -112,21 +99,23 @@ class Conversation(Journal):
         presented = thread.presented if thread else Presented(wire)
         known = (thread or self).envelope
         adopted = known if known.wire is wire and known.given == envelope else Envelope(wire, envelope)
-        shown_from = thread.shown_from if thread else 0
-        changed = presented.update(request.history, is_parsed=request.is_parsed, shown_from=shown_from)
+        known_count = len(presented.messages)
+        changed = presented.update(request.history, is_parsed=request.is_parsed)
         durable = durable_length(presented.messages)
-        if thread and (resume := thread.last_reply_before(min(changed, durable))):
+        if thread and (resume := self._resumption(thread, min(changed, durable), known_count)):
             runs, pending = split_runs(presented.messages, resume[0], durable, wire)
             thread.truncate(resume[1])
-            matches = self._aligner(wire, runs).walk(thread.branch.head)
+            place = Place(thread.branch.head, runs, self._aligner(wire, runs).walk(thread.branch.head))
+            thread.is_one_turn = thread.is_one_turn and is_one_turn(presented.messages)
         else:
-            parent, runs, pending, matches, has_slid = self._locate(presented, adopted)
-            root = self.log.roots.get(parent or (matches[0].ids[0] if matches else 0))
+            place, pending = self._locate(presented, adopted, may_be_partial=request.sender.may_be_partial)
+            root = self.log.roots.get(place.parent or (place.matches[0].ids[0] if place.matches else 0))
             thread = thread or self._threads.get(root or -1) or Thread(adopted)
-            thread.restart(self.log, parent, self.loader(wire), has_slid=has_slid)
+            thread.begin_at(self.log, place, self.loader(wire))
+            thread.is_one_turn = place.is_restored or (not place.parent and is_one_turn(presented.messages))
         thread.presented, thread.envelope = presented, adopted
         try:
-            self._follow(thread, runs, matches)
+            self._follow(thread, place)
         except BaseException:
             thread.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
             raise
@@ -147,23 +136,31 @@ class Conversation(Journal):
     def _aligner(self, wire: Wire, runs: list[Run]) -> Aligner:
         return Aligner(self.log, cache(self.loader(wire)), runs)
 
-    def _locate(self, presented: Presented, envelope: Envelope) -> _Location:
+    def _resumption(self, thread: Thread, changed: int, known_count: int) -> tuple[int, int] | None:
+        """Return the reply from which a thread's next request can be matched, if it begins where the last one did."""
+        messages = thread.presented.messages
+        if thread.is_one_turn and thread.dropped:
+            return None
+        # A window that has moved on can begin with the same words, if they have been said more than once.
+        is_extended = changed >= known_count and len(messages) > known_count
+        if not is_extended and len(self.log.with_fingerprint.get(messages[0].fingerprint, ())) > 1:
+            return None
+        return thread.last_reply_before(changed)
+
+    def _locate(self, presented: Presented, envelope: Envelope, *, may_be_partial: bool) -> tuple[Place, list[Note]]:
+        """Also return the pins that no message follows yet."""
         messages, wire = presented.messages, presented.wire
         durable = durable_length(messages)
         if echoed := self._echoed_cuts(messages[0]) if messages else []:
             runs, pending = split_runs(messages, after_opening(messages), durable, wire)
-            walks = ((through, self._aligner(wire, runs).walk(through)) for through in echoed)
-            through, matches = max(walks, key=lambda walk: len(walk[1]))
-            return _Location(through, runs, pending, matches, False)
+            places = (Place(through, runs, self._aligner(wire, runs).walk(through)) for through in echoed)
+            return max(places, key=lambda place: len(place.matches)), pending
         runs, pending = split_runs(messages, 0, durable, wire)
-        aligner = self._aligner(wire, runs)
-        matches = aligner.walk(0)
+        may_be_partial = may_be_partial and envelope.matches(self.main.envelope)
+        load = cache(self.loader(wire))
+        placer = Placer(self.log, load, self.main.past, messages[:durable], runs, may_be_partial=may_be_partial)
         # A side call that quotes the latest messages must not inherit what came before them.
-        if any(run.is_reply for run in runs[len(matches) :]) and envelope.resembles(self.main.envelope):
-            start, later = aligner.slide()
-            if len(later) > len(matches):
-                return _Location(start, runs, pending, later, True)
-        return _Location(0, runs, pending, matches, False)
+        return placer.on_main_line() if envelope.is_variant_of(self.main.envelope) else placer.from_root(), pending
 
     def _echoed_cuts(self, first: Message) -> list[int]:
         """Recognise a view that comes back as history, from a loop that keeps what `prepare` returned."""
@@ -172,14 +169,17 @@ class Conversation(Journal):
         newest_first = reversed(self.log.directives)
         return [entry.through for entry in newest_first if isinstance(entry, Checkpoint) and entry.text == first.text]
 
-    def _follow(self, thread: Thread, runs: list[Run], matches: list[Match]) -> None:
-        wire, log = thread.envelope.wire, self.log
+    def _follow(self, thread: Thread, place: Place) -> None:
+        wire, log, runs, matches = thread.envelope.wire, self.log, place.runs, place.matches
         head = matches[-1].ids[-1] if matches else thread.branch.head
         root = log.roots.get(head or (runs and log.child(0, runs[0].messages[0].fingerprint)) or 0)
-        previous_head = log.heads.get(root or 0, 0)
+        previous_head = log.heads.get(root or 0) or self.main.head
         length = len(thread.branch) + sum(len(run.messages) for run in runs)
         has_reply = bool(head) or any(run.is_reply for run in runs)
         thread.is_main = self.main.yields_to(thread.envelope, root, length, has_reply=has_reply)
+        thread.branch.is_apart = not thread.is_main and root != self.main.root and self._is_foreign(thread.envelope)
+        if any(message.fingerprint not in log.with_fingerprint for message in place.head):
+            self.place(wire, place.parent, place.head, born=0, is_side=True)
         for batch in (runs[len(matches) : len(matches) + 1], runs[len(matches) + 1 :]):
             # A reply that was never recorded answers the last request if it follows that request directly.
             born = thread.asked[1] if thread.asked[0] == head else 0
@@ -190,8 +190,17 @@ class Conversation(Journal):
         for run, match in zip(runs, matches, strict=True):
             thread.extend(match, run.start if run.is_reply else None)
             if run.notes or run.reset_at:
-                take_up_commands(self, run, match.ids)
+                take_up_commands(self, run, match.ids, previous_head)
+        if place.has_slid and not runs[0].notes:
+            # The command that made a pin has slid off, and the message that took it up has been edited.
+            notes = [note for node in place.replaced for note in log.noted.get(node, ())]
+            take_up_notes(self, notes, matches[0].ids[-1])
         carry_reset(self, thread.branch, previous_head)
+
+    def _is_foreign(self, envelope: Envelope) -> bool:
+        """Whether these are other instructions than the main line's. One exchange may itself have been a side call."""
+        is_established = self.log.depths.get(self.main.head, 0) > _FIRST_EXCHANGE_MESSAGES
+        return is_established and not envelope.is_variant_of(self.main.envelope)
 
     def _enter(self, thread: Thread, client: Endpoint | None) -> None:
         root = thread.branch.ids[0] if thread.branch else 0

@@ -34,7 +34,7 @@ class Cutter:
         branch, cut = plan.branch, (handover or plan).cut
 
         def serves(turn: Turn) -> bool:
-            is_live = reading.limits.keeps_cache or self._conversation.clock() - turn.at < turn.cache_seconds
+            is_live = reading.limits.keeps_cache or 0 <= self._conversation.clock() - turn.at < turn.cache_seconds
             unseen = branch.messages[branch.end_of(turn.head) : cut]
             # A flush can bring the last reply along, if it is only words.
             is_reply = not plan.summary_tokens and all(m.role == "assistant" and not m.has("call") for m in unseen)

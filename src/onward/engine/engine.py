@@ -13,6 +13,7 @@ from onward.core.budget import is_credible
 from onward.core.entries import Draft, Strip
 from onward.core.errors import ConfigError, InputError
 from onward.core.jsontext import Json
+from onward.core.lanes import head_of, lane_of
 from onward.core.message import Message
 from onward.core.pruning import PruningPolicy
 from onward.core.usage import Usage
@@ -28,10 +29,11 @@ from onward.engine.memory.memory import Memory
 from onward.engine.memory.schedule import FlushSchedule
 from onward.engine.memory.timers import Timers
 from onward.engine.meter import Meter, Reading
+from onward.engine.people import admit
 from onward.engine.pruner import Pruner
 from onward.engine.recall.recaller import Recaller
 from onward.engine.summariser import SummariserSource
-from onward.engine.turn import Cached, Request, Turn
+from onward.engine.turn import Cached, Request, Sender, Turn
 from onward.engine.visits import Visits
 from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver
@@ -47,6 +49,7 @@ MANY_MESSAGES = 100
 """Going through more than these would hold up other sessions."""
 _MAX_WAITS = 3
 _KEPT_WARNINGS = 20
+_ANYONE = Sender()
 
 
 class Engine:
@@ -91,7 +94,7 @@ class Engine:
         self.recaller = Recaller(conversation, settings.recall, meter, lambda: memory.workspace, warn)
         idle_seconds = 60 * compaction.memory_flush.idle_minutes
         self.flushing = FlushSchedule(conversation, memory, self.flusher, cutter, idle_seconds, self._read_main)
-        self._timers = Timers(conversation, config.session.reset)
+        self.timers = Timers(conversation, config.session.reset)
         self._loops = LoopGuard()
         self.waiting = 0
         """How many turns are waiting for a summary."""
@@ -110,10 +113,10 @@ class Engine:
             self.check_owner()
 
     def check_owner(self) -> None:
-        """Notice that the session has passed to another credential, whose workspace and key now apply."""
+        """Notice that the session has passed to another account, whose workspace and key now apply."""
         owner = self.memory.owner
         self.memory.locate()
-        if self.memory.owner.credential != owner.credential:
+        if self.memory.owner.account != owner.account:
             main = self.conversation.main
             main.client, self.cutter.client = None, self._endpoint(main.envelope.wire)
 
@@ -145,14 +148,18 @@ class Engine:
         )
         conversation.store.save_listing(conversation.id, listing, conversation.clock())
 
-    def request(self, body: Json, wire: Wire, client: Endpoint | None = None) -> Request:
+    def request(self, body: Json, wire: Wire, client: Endpoint | None = None, sender: Sender = _ANYONE) -> Request:
         envelope, history = wire.split(body)
         client = client or self._endpoint(wire)
         model = self.resolver.describe(str(envelope.get("model") or ""), client)
-        return Request(body=body, wire=wire, model=model, envelope=envelope, history=history, client=client)
+        return Request(
+            body=body, wire=wire, model=model, envelope=envelope, history=history, client=client, sender=sender
+        )
 
     async def meet(self, request: Request) -> None:
-        """Learn the limits of a request's server, and check the summary model, if that is due."""
+        """Check whose request this is. If that is due, learn its server's limits and check the summary model."""
+        if request.sender.user is not None and admit(self.conversation, request, request.sender.user):
+            self.memory.locate()
         if not self.meter.servers.knows(request.model):
             endpoint = request.client
             if endpoint is None and self.resolver.is_named(request.model):
@@ -173,9 +180,17 @@ class Engine:
         self.conversation.follow_main()
         self.meter.model, self.cutter.client = self.resolver.describe(main.envelope.model, client), client
 
+    def follow_lane(self, lane: int) -> None:
+        """Turn to the branch that was given an agent's handle."""
+        self.follow_main()
+        conversation = self.conversation
+        if conversation.log.roots.get(lane) != conversation.main.root:
+            raise InputError("This handle belongs to a conversation that another has replaced.")
+        if lane_of(conversation.log, conversation.branch) != lane:
+            conversation.follow(conversation.stored_thread(head_of(conversation.log, lane)))
+
     def present(self, request: Request) -> Reading:
         """Log a request's messages and move to its branch, without making it fit."""
-        self.memory.meet(request)
         self.conversation.present(request)
         self.meter.model, self.cutter.client = request.model, request.client
         return self.meter.read()
@@ -222,7 +237,7 @@ class Engine:
 
     def _trimmed(self, reading: Reading) -> Reading:
         """Make every rewrite that is due and needs no waiting."""
-        if self._timers.reset_if_due(reading.view, self.conversation.known_length, flushes=self.memory.flushes):
+        if self.timers.reset_if_due(reading.view, self.conversation.known_length, flushes=self.memory.flushes):
             reading = self.meter.read()
         reading = self.pruner.prune(reading)
         if self.settings.compaction.enabled:

@@ -16,6 +16,7 @@ from onward.wire.values import as_objects
 # Arguments of the SDKs that change a request without being part of its body.
 _SDK_OPTIONS = {"extra_headers", "extra_query", "extra_body", "betas"}
 _CACHED_OPTIONS = ("tool_choice", "thinking", "output_config", "reasoning", "response_format")
+_OPENING_CHARACTERS = 40
 
 
 class Envelope:
@@ -71,6 +72,24 @@ class Envelope:
     def resembles(self, other: "Envelope") -> bool:
         """Whether the instructions are much the same, as they are from turn to turn and are not in a side call."""
         return self is other or 5 * len(self._words & other._words) >= 2 * len(self._words | other._words)
+
+    def matches(self, other: "Envelope") -> bool:
+        """Whether a lone message with this may be the next turn. With no instructions, the model and tools tell."""
+        if self.instruction_tokens:
+            return self.is_variant_of(other)
+        return self._bare_shape == other._bare_shape
+
+    @property
+    def _bare_shape(self) -> tuple[object, ...]:
+        return self.instruction_tokens, self.model, self.output_cap, [name for name, _ in self.tool_tokens]
+
+    def is_variant_of(self, other: "Envelope") -> bool:
+        """Whether these may be the same instructions with other material filled in, such as retrieved documents."""
+        return self.resembles(other) or (len(self._opening) == _OPENING_CHARACTERS and self._opening == other._opening)
+
+    @cached_property
+    def _opening(self) -> str:
+        return "".join(self.wire.instructions(self.body)[:1])[:_OPENING_CHARACTERS]
 
     def stored(self) -> Json:
         """Return what is worth keeping. Options and server tools are not, and they can hold credentials."""

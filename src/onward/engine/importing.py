@@ -12,11 +12,14 @@ from msgspec.structs import replace
 from onward.config import Config
 from onward.core.errors import InputError
 from onward.core.keys import agent_of, full_key
+from onward.core.matching.proof import RECENT_EXCHANGES
 from onward.engine.archive import Archive, header_of, is_archive, read_archive
 from onward.engine.engine import Engine
+from onward.engine.meter import Reading
 from onward.engine.traces import Traces
 from onward.store import MEMORY, Store, open_store
 from onward.store.directory import Directory
+from onward.store.replies import Replies
 from onward.store.sessions import find_session
 from onward.store.transfer import add_session, read_rows
 from onward.transcripts import Transcript, read_transcript
@@ -87,10 +90,17 @@ def _add(
         add_session(store, key, header.created_at, header.main_line, archive.rows)
         engine = Engine(key, agent, config, store)
         engine.publish(reading := engine.meter.read())
-        directory, history = Directory(store), [each.payload for each in reading.view.branch.messages if each.payload]
-        if newest := next(Traces(reading.envelope.wire, history, directory.digest).presented(), None):
-            directory.offer(engine.conversation.id, newest)
+        _offer(store, engine.conversation.id, reading)
     return Imported(key=key, kind=kind, messages=len(reading.view.branch), notes=notes)
+
+
+def _offer(store: Store, session: int, reading: Reading) -> None:
+    """Let a client find an imported session by its latest replies, and take it over."""
+    directory, history = Directory(store), [each.payload for each in reading.view.branch.messages if each.payload]
+    traces = Traces(reading.envelope.wire, history, directory.digest)
+    latest = islice(traces.exchanges(), RECENT_EXCHANGES)
+    Replies(store).copy(session, (trace for exchange in latest for trace in traces.of(exchange)))
+    directory.offer(session)
 
 
 def _read_export(path: Path) -> Archive | None:

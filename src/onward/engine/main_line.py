@@ -1,6 +1,7 @@
 """The line that a session shows and compacts when no request says which is meant."""
 
 from onward.core.jsontext import Json
+from onward.core.matching.place import Past
 from onward.engine.envelope import Envelope
 from onward.engine.journal import Journal
 from onward.models.http import Endpoint, origin
@@ -42,6 +43,10 @@ class MainLine:
     def head(self) -> int:
         return self._journal.log.heads.get(self.root, 0)
 
+    @property
+    def past(self) -> Past:
+        return Past(self.head, self._journal.log.last_call(self.root))
+
     def yields_to(self, envelope: Envelope, root: int | None, length: int, *, has_reply: bool) -> bool:
         """Whether a request continues or replaces the main line, which a side call does not."""
         if not self.root:
@@ -50,7 +55,10 @@ class MainLine:
             # A new conversation looks like a side call, unless it has the main line's own instructions.
             return envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
         is_longer = length > self._journal.log.depths.get(self.head, 0) + 2
-        return envelope.resembles(self.envelope) or is_longer or self._journal.clock() - self._at > _ABANDONED_SECONDS
+        self._at = min(self._at, now := self._journal.clock())  # The clock may have been put back.
+        is_abandoned = now - self._at > _ABANDONED_SECONDS
+        is_alike = envelope.is_variant_of(self.envelope) if root == self.root else envelope.resembles(self.envelope)
+        return is_alike or is_longer or is_abandoned
 
     def move(self, envelope: Envelope, root: int, client: Endpoint | None) -> None:
         server = origin(client.url) if client else ""

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from onward.config import Config
-from onward.core.keys import agent_of
+from onward.core.keys import TERMINAL_CHAT, agent_of
 from onward.engine.bridge import in_thread
 from onward.engine.engine import Engine
 from onward.store import Store
@@ -64,7 +64,14 @@ class OpenSessions:
         return bool(deleted)
 
     def _build(self, session: Found) -> Engine:
-        engine = self._new_engine(session.key, agent_of(session.key), self._config, self._store, clock=self._clock)
+        engine = self._new_engine(
+            session.key,
+            agent_of(session.key),
+            self._config.for_program(session.program),
+            self._store,
+            clock=self._clock,
+            default_workspace=session.program == TERMINAL_CHAT,
+        )
         if engine.conversation.id != session.id:
             raise DeletedError  # Since it was looked up, and its key may be someone else's by now.
         engine.on_wait = self.on_wait

@@ -16,7 +16,7 @@ from onward.engine.bugs import cause_of, describe_bug
 from onward.engine.bypass import TOO_LARGE, obstacle
 from onward.engine.engine import Engine
 from onward.engine.tap import Tap
-from onward.engine.turn import Request, Turn
+from onward.engine.turn import Request, Sender, Turn
 from onward.models.http import Endpoint, HttpReply, HttpRequest, Send
 from onward.wire.base import Wire
 from onward.wire.errors import Fault, classify
@@ -39,6 +39,7 @@ class Relay:
         send: Send,
         *,
         commands: bool,
+        sender: Sender | None = None,
         on_reply: Callable[[list[Message]], None] | None = None,
     ) -> None:
         # A retry or a summary call is a request of its own, which a provider must not take for a repeat.
@@ -49,6 +50,7 @@ class Relay:
         self._wire = wire
         self._request = request
         self._commands = commands
+        self._sender = sender or Sender()
         self._on_reply = on_reply
         self._is_with_provider = False
 
@@ -57,7 +59,7 @@ class Relay:
         try:
             if self._wire.is_server_managed(body):
                 return await pass_through(self._request, self._send)
-            request = replace(self._engine.request(body, self._wire, self.client), is_parsed=True)
+            request = replace(self._engine.request(body, self._wire, self.client, self._sender), is_parsed=True)
             if self._commands and (answer := await chat.answer_request(self._engine, request)) is not None:
                 return self._answer(request, answer)
             return await self._converse(request)

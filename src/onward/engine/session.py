@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
-from onward.config import ConfigSource, load_config
+from onward.config import Config, ConfigSource, load_config
 from onward.core.commands import parse_command, write_answer
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
@@ -14,11 +14,12 @@ from onward.core.pruning import PruningPolicy
 from onward.engine import bridge, chat, controls
 from onward.engine.engine import Engine
 from onward.engine.manual import Compaction
+from onward.engine.people import checked_user, open_named
 from onward.engine.reports import Breakdown, Report, Status
 from onward.engine.snapshots import plain
 from onward.engine.summariser import SummariserSource
 from onward.engine.toolbox import Toolbox
-from onward.engine.turn import Turn
+from onward.engine.turn import Sender, Turn
 from onward.models.sdk_client import SdkClient
 from onward.store import Store, open_store
 from onward.wire.base import Api, Wire
@@ -27,12 +28,14 @@ from onward.wire.errors import classify
 
 T = TypeVar("T")
 StoreSource = Store | str | os.PathLike[str] | None
+_DEFAULT_KEY = "main"
 
 
 class AsyncSession:
     """One conversation. Use it on one event loop.
 
     `key` is a name, or a full key such as `agent:main:main`. `api` is needed only if requests do not show their format.
+    `user` names the end user, who has sessions and notes of their own.
     `client` is the Anthropic or OpenAI client, sync or async, through which summaries and flushes go.
     """
 
@@ -40,6 +43,7 @@ class AsyncSession:
         self,
         key: str = "main",
         *,
+        user: str | None = None,
         client: object = None,
         agent: str | None = None,
         config: ConfigSource = None,
@@ -49,7 +53,8 @@ class AsyncSession:
         api: Api | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.key, agent = full_key(key, agent)
+        _, agent = full_key(key, agent)
+        self.sender = Sender(checked_user(user), may_be_partial=key != _DEFAULT_KEY)
         self._wire = _wire_of(api)
         if summariser and not (callable(summariser) or hasattr(summariser, "summarise")):
             raise InputError("summariser must be a function or have a summarise method. To name a model, use config.")
@@ -57,10 +62,9 @@ class AsyncSession:
             raise InputError("pruning must have is_due and select methods. To choose a mode, use config.")
         self._client = _sdk_client(client, shares_loop=True)
         settings = load_config(config)
-        self._owns_store = not isinstance(store, Store)
-        self._store = store if isinstance(store, Store) else Store(store) if store else open_store(settings)
+        self._store, self._owns_store = store_of(store, settings)
         self._engine = Engine(
-            self.key,
+            open_named(self._store, key, agent, user or "", clock()).key,
             agent,
             settings,
             self._store,
@@ -74,9 +78,21 @@ class AsyncSession:
         self._closed = False
 
     @property
+    def key(self) -> str:
+        return self._engine.conversation.key
+
+    @property
     def engine(self) -> Engine:
+        self._check_open()
+        return self._engine
+
+    def _check_open(self) -> None:
         if self._closed:
             raise InputError(f"The session {self.key} is closed. Open it again with the same key to go on.")
+
+    def _on_main_line(self) -> Engine:
+        """Return the engine, turned from any side call back to the conversation."""
+        self.engine.follow_main()
         return self._engine
 
     async def prepare(self, request: Mapping[str, Any]) -> Json:
@@ -90,7 +106,9 @@ class AsyncSession:
         self._turn, self._passes_through = None, wire.is_server_managed(body)
         if self._passes_through:
             return body
-        self._turn = await self.engine.prepare(self.engine.request(body, wire))
+        self._turn = await self.engine.prepare(self.engine.request(body, wire, sender=self.sender))
+        # Many programs may leave the default key, so only this object's own turns are known to belong together.
+        self.sender = self.sender._replace(may_be_partial=True)
         return self._turn.body
 
     async def record(self, response: object) -> None:
@@ -122,62 +140,64 @@ class AsyncSession:
     async def compact(self, focus: str | None = None, *, dry_run: bool = False, model_free: bool = False) -> Report:
         """Compact now. Raises SummaryError, with the conversation unchanged, if no summary can be had."""
         return await controls.compact(
-            self.engine, Compaction(focus=focus or "", dry_run=dry_run, model_free=model_free)
+            self._on_main_line(), Compaction(focus=focus or "", dry_run=dry_run, model_free=model_free)
         )
 
     async def command(self, text: str) -> str | None:
         """Run a chat command such as `/status` and return its answer, or None if the text is not one."""
         if (command := parse_command(text)) is None:
             return None
-        outcome = await chat.run(self.engine, command)
+        outcome = await chat.run(self._on_main_line(), command)
         return write_answer(self.key, outcome.effect, outcome.text)
 
     async def status(self) -> Status:
-        return controls.status(self.engine)
+        return controls.status(self._on_main_line())
 
     async def context(self) -> Breakdown:
-        return controls.context(self.engine)
+        return controls.context(self._on_main_line())
 
     async def pin(self, text: str) -> None:
         """Keep this text in the context, word for word, until it is unpinned."""
-        controls.pin(self.engine, text)
+        controls.pin(self._on_main_line(), text)
 
     async def unpin(self, text: str | None = None) -> str:
         """Remove the pin with this text, or the latest one, and return its text."""
-        return controls.unpin(self.engine, text)
+        return controls.unpin(self._on_main_line(), text)
 
     async def undo(self) -> str | None:
         """Take back the latest compaction, pruning or reset and say which it was, or return None."""
-        return controls.undo(self.engine)
+        return controls.undo(self._on_main_line())
 
     async def reset(self) -> None:
         """Hide all messages and pins so far from the model, and flush them if there is a workspace."""
-        await controls.reset(self.engine)
+        await controls.reset(self._on_main_line())
 
     async def flush(self) -> int:
         """Save notes on the messages that no flush has covered, and return how many were new."""
-        return await controls.flush(self.engine)
+        return await controls.flush(self._on_main_line())
 
     async def recall(self, query: str) -> str:
         """Return the passages that match best, of what has left the context and of the workspace's memory."""
-        return await controls.recall(self.engine, query)
+        return await controls.recall(self._on_main_line(), query)
 
     def tools(self, api: Api | None = None) -> list[Json]:
         """Return the definitions of the agent's recall and memory tools, to add to a request's `tools`."""
         conversation = self.engine.conversation
-        wire = _wire_of(api) or self._wire or (None if conversation.main.is_new else conversation.envelope.wire)
+        wire = _wire_of(api) or self._wire or (None if conversation.main.is_new else conversation.main.envelope.wire)
         if wire is None:
             raise InputError(f"No request has shown the format yet. Call tools with one of: {', '.join(WIRES)}.")
         return Toolbox(self.engine).definitions(wire)
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> str | None:
         """Run one of `tools` and return its result for the model, or None if the name is another tool's."""
-        outcome = await Toolbox(self.engine).call(name, arguments if isinstance(arguments, str) else plain(arguments))
+        outcome = await Toolbox(self._on_main_line()).call(
+            name, arguments if isinstance(arguments, str) else plain(arguments)
+        )
         return outcome.text if outcome else None
 
     async def expand(self, handle: str) -> Json:
         """Return the original of a message by its handle, such as `m12`."""
-        return controls.expand(self.engine, handle)
+        return controls.expand(self._on_main_line(), handle)
 
     async def wait(self) -> None:
         """Return when no summary or flush is being written."""
@@ -211,6 +231,7 @@ class Session:
         self,
         key: str = "main",
         *,
+        user: str | None = None,
         client: object = None,
         agent: str | None = None,
         config: ConfigSource = None,
@@ -222,6 +243,7 @@ class Session:
     ) -> None:
         self.inner = AsyncSession(
             key,
+            user=user,
             client=_sdk_client(client, shares_loop=False),
             agent=agent,
             config=config,
@@ -231,7 +253,17 @@ class Session:
             api=api,
             clock=clock,
         )
-        self.key = self.inner.key
+
+    @classmethod
+    def over(cls, inner: AsyncSession) -> Self:
+        """Return the blocking form of a session whose work runs on Onward's own loop."""
+        session = cls.__new__(cls)
+        session.inner = inner
+        return session
+
+    @property
+    def key(self) -> str:
+        return self.inner.key
 
     def prepare(self, request: Mapping[str, Any]) -> Json:
         return bridge.run(self.inner.prepare(request))
@@ -292,6 +324,13 @@ class Session:
 
     def __exit__(self, *exception: Any) -> None:
         bridge.run(self.inner.__aexit__(*exception))
+
+
+def store_of(source: StoreSource, settings: Config) -> tuple[Store, bool]:
+    """Return a store, and whether it was opened here and so must be closed."""
+    if isinstance(source, Store):
+        return source, False
+    return Store(source) if source else open_store(settings), True
 
 
 def _sdk_client(client: object, *, shares_loop: bool) -> SdkClient | None:

@@ -7,8 +7,6 @@ from typing import Any
 from onward.core.errors import InputError
 from onward.core.limits import MAX_NESTING, TOO_DEEP
 
-WATCHED_MESSAGES = 10_000
-SWEPT_MESSAGES = 500
 _BLOCK = 256
 _SCALARS = (str, int, float, bool, type(None))
 
@@ -40,10 +38,10 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     return [snapshot(item, depth + 1) for item in value]
 
 
-def first_difference(first: list[Any], second: list[Any], begin: int = 0, end: int | None = None) -> int:
-    """Return the index at which two lists begin to differ, or else `end` or the length of the shorter."""
-    common = min(len(first), len(second), len(first) if end is None else end)
-    for start in range(begin, common, _BLOCK):
+def first_difference(first: list[Any], second: list[Any]) -> int:
+    """Return the index at which two lists begin to differ, or else the length of the shorter."""
+    common = min(len(first), len(second))
+    for start in range(0, common, _BLOCK):
         stop = min(start + _BLOCK, common)
         if first[start:stop] != second[start:stop]:
             return next(index for index in range(start, stop) if first[index] != second[index])
@@ -57,25 +55,3 @@ def shared_length(earlier: list[Any], later: list[Any]) -> int:
         if earlier <= later:
             return len(earlier)
     return first_difference(earlier, later)
-
-
-class Watch:
-    """Finds what a caller has changed in a history, in a time that hardly grows with its length.
-
-    Any replaced message is found at once, and so is an edit in place of a recent one. Older ones are swept in turn.
-    """
-
-    def __init__(self) -> None:
-        self.given: list[Any] = []
-        """The caller's own objects, from which the copies were made."""
-        self._swept = 0
-
-    def first_change(self, history: list[Any], copies: list[Any], shown_from: int) -> int:
-        old = min(min(len(history), len(copies)) - WATCHED_MESSAGES, shown_from)
-        if old > 0:
-            start = self._swept if self._swept < old else 0
-            self._swept = end = min(start + SWEPT_MESSAGES, old)
-            edited = first_difference(history, copies, start, end)
-            if min(shared_length(self.given, history), edited if edited < end else old) >= old:
-                return first_difference(history, copies, old)
-        return first_difference(history, copies)

@@ -2,6 +2,7 @@
 
 from onward.config import Config
 from onward.core.jsontext import Json
+from onward.core.keys import TERMINAL_CHAT
 from onward.engine.engine import Engine
 from onward.store import Store
 from onward.store.sessions import StoredSession
@@ -10,7 +11,8 @@ from onward.wire.convert import convert
 
 
 def open_engine(session: StoredSession, config: Config, store: Store) -> Engine:
-    engine = Engine(session.key, session.agent, config, store)
+    is_local = session.program == TERMINAL_CHAT
+    engine = Engine(session.key, session.agent, config.for_program(session.program), store, default_workspace=is_local)
     reading = engine.meter.read()
     if session.listing and not (reading.model.settings and reading.model.settings.context_window):
         # The server may have reported a smaller window than the catalog's, and it is not asked again.

@@ -1,60 +1,48 @@
-"""Many callers' sessions behind one door: whose request this is, and which conversation it continues."""
+"""Many callers' sessions behind one door."""
 
 import asyncio
-import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from onward.config import Config
 from onward.core.errors import InputError, OnwardError, SummaryError
 from onward.core.jsontext import Json
-from onward.core.keys import agent_of, full_key
 from onward.core.message import Message
-from onward.core.state import inherited_entries
 from onward.engine import controls
 from onward.engine.bodies import Bodies
+from onward.engine.callers import Caller
 from onward.engine.chat import Outcome
-from onward.engine.conversation import Overlap
-from onward.engine.engine import MANY_MESSAGES, Engine
+from onward.engine.engine import Engine
 from onward.engine.envelope import Envelope
+from onward.engine.finder import Finder
 from onward.engine.manual import Compaction
 from onward.engine.open_sessions import OpenSessions
 from onward.engine.relay import Relay, bypass, pass_through, refusal, with_headers
 from onward.engine.reports import Report
 from onward.engine.toolbox import Toolbox
 from onward.engine.traces import Traces
+from onward.engine.turn import Sender
 from onward.models.calls import CallError, call_model
 from onward.models.http import Endpoint, HttpReply, HttpRequest, Send, origin
 from onward.models.requests import cold_request
 from onward.models.resolver import Target
 from onward.models.server import Servers
 from onward.store import Store
-from onward.store.directory import Directory, Found, Owner
+from onward.store.directory import Directory, Found
+from onward.store.replies import Replies
 from onward.wire.base import Wire
 
 _KNOWN_CREDENTIALS = 1_024
 _PROBE_SECONDS = 60
 
-_Overlapping = Callable[[Found], Awaitable[Overlap]]
+SESSION_HEADER = "x-onward-session"
 
 
-class Caller(Struct, frozen=True, kw_only=True):
-    """Who sent a request. `key` names a session outright, and `hint` is a known client's own id for it."""
-
-    credential: str
-    end_user: str = ""
-    key: str | None = None
-    hint: str | None = None
-    agent: str | None = None
-    trusted: bool = False
-
-    def __repr__(self) -> str:
-        return f"Caller(key={self.key!r}, hint={self.hint!r})"
+Notice = Callable[[Engine, Finder], None]
 
 
 class _Known:
@@ -78,21 +66,34 @@ class _Known:
 
 
 class Switchboard:
-    def __init__(self, config: Config, store: Store, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        clock: Callable[[], float] = time.time,
+        new_engine: Callable[..., Engine] = Engine,
+        *,
+        commands: bool = True,
+    ) -> None:
+        self.config = config
+        self._commands = commands
         self.bodies = Bodies(clock)
         self.store = store
         self._clock = clock
         self._directory = Directory(store)
-        self.sessions = OpenSessions(config, store, clock)
+        self.sessions = OpenSessions(config, store, clock, new_engine)
         self._engines = self.sessions.engines
         self._known: Callable[[bytes], _Known] = lru_cache(_KNOWN_CREDENTIALS)(lambda credential: _Known())
 
-    async def relay(self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send) -> HttpReply:
+    async def relay(
+        self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send, notice: Notice | None = None
+    ) -> HttpReply:
+        """`notice` is shown the session that was found, before the request goes to it."""
         if wire.is_server_managed(body):
             return await pass_through(request, send)
         async with AsyncExitStack() as stack:
             try:
-                reply = await self._converse(stack, caller, wire, request, body, send)
+                reply = await self._converse(stack, caller, wire, request, body, send, notice)
             except OnwardError as error:
                 return refusal(wire, error)
             # A streamed reply is logged as it ends, so the visit lasts until then.
@@ -100,45 +101,71 @@ class Switchboard:
             return replace(reply, close=stack.pop_all().aclose)
 
     async def _converse(
-        self, stack: AsyncExitStack, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send
+        self,
+        stack: AsyncExitStack,
+        caller: Caller,
+        wire: Wire,
+        request: HttpRequest,
+        body: Json,
+        send: Send,
+        notice: Notice | None,
     ) -> HttpReply:
-        owner = Owner(self._directory.digest(caller.credential), self._directory.digest(caller.end_user))
-
-        async def overlap(found: Found) -> Overlap:
-            async with self.sessions.visit(found) as other:
-                is_slow = len(history) > MANY_MESSAGES
-                return await other.visits.run(is_slow, other.conversation.overlap, wire, envelope, history)
-
+        finder = Finder(self.store, self._directory, self.sessions, self._clock, caller, wire, body)
         try:
-            envelope, history = wire.split(body)
-            traces = Traces(wire, history, self._directory.digest)
-            session = await self._find(caller, owner, traces, overlap)
+            session, traces = await finder.find(), finder.traces
         except OnwardError:
             raise
         except Exception as bug:
-            name = caller.key or caller.hint
-            named = self._directory.by_name(owner, full_key(name, caller.agent)[0]) if name else None
+            named = finder.by_name()
             found = await stack.enter_async_context(self.sessions.visit(named)) if named else None
             client = Endpoint(wire=wire, url=request.url, headers=request.headers, send=send)
-            reply = await bypass(bug, found, client, request, body, commands=True)
+            reply = await bypass(bug, found, client, request, body, commands=self._commands)
             return _naming(named, reply) if named else reply
+        session = self._serving(session, caller.program)
         engine = await stack.enter_async_context(self.sessions.visit(session))
-        if engine.memory.owner.credential != owner.credential:
+        if engine.memory.owner != finder.identity.owner:
             engine.check_owner()
+        if notice:
+            notice(engine, finder)
         if engine.memory.flushes and engine.conversation.main.is_new:
-            self._flush_predecessor(engine, Envelope(wire, envelope), is_named=bool(caller.key or caller.hint))
-
-        def note_reply(reply: list[Message]) -> None:
-            self._directory.note_reply(session, traces.answered_by(reply), is_main=engine.conversation.thread.is_main)
-
-        known = self._known(owner.credential)
+            self._flush_predecessor(engine, finder.envelope, is_named=bool(caller.key or caller.hint))
+        known = self._known(self._directory.digest(caller.credential or ""))
         engine.meter.servers = known.servers
         engine.author.permit = None if caller.trusted else known.verify
-        relay = Relay(engine, wire, request, send, commands=True, on_reply=note_reply)
+        on_reply = self._reply_noter(stack, engine, traces)
+        sender = Sender(may_be_partial=caller.may_be_partial)
+        relay = Relay(engine, wire, request, send, commands=self._commands, sender=sender, on_reply=on_reply)
         reply = await relay.run(body)
         if relay.was_accepted:
             known.accepted_by.add(origin(request.url))
+            finder.identity.accepted(session.id)
         return _naming(session, reply)
+
+    def _serving(self, session: Found, program: str) -> Found:
+        """Record the program that a session serves, whose settings apply to it from now on."""
+        if session.program == program:
+            return session
+        self._directory.set_program(session.id, program)
+        if engine := self.sessions.close(session.id):
+            engine.cancel()
+        return session._replace(program=program)
+
+    def _reply_noter(self, stack: AsyncExitStack, engine: Engine, traces: Traces) -> Callable[[list[Message]], None]:
+        """Return what notes a request's reply. One that ends without a reply leaves its question as the last mark."""
+        conversation, noted = engine.conversation, False
+
+        def note(reply: list[Message]) -> None:
+            nonlocal noted
+            noted = True
+            Replies(self.store).note(conversation.id, traces.answered_by(reply), is_main=conversation.thread.is_main)
+
+        def end() -> None:
+            if not noted:
+                with suppress(OnwardError):  # The client has the request's own error.
+                    note([])
+
+        stack.callback(end)
+        return note
 
     async def compact(self, key: str, ask: Compaction) -> Report:
         async with self._for_owner(key) as engine:
@@ -156,9 +183,7 @@ class Switchboard:
                 "If there is none, this conversation does not go through Onward's gateway."
             )
         async with self.sessions.visit(found[0]) as engine:
-            if engine.conversation.main.root != found[1]:
-                raise InputError("This handle belongs to a conversation that another has replaced.")
-            engine.follow_main()
+            engine.follow_lane(found[1])
             outcome = await Toolbox(engine).call(name, arguments)
         if outcome is None:
             raise InputError(f'There is no tool "{name}".')
@@ -179,9 +204,12 @@ class Switchboard:
             engine.flushing.leave()
         if flushes := [job for engine in self._engines.values() for job in engine.flusher.jobs]:
             await asyncio.wait(flushes, timeout=grace_seconds)
+        self.cancel()
+        await self.wait()
+
+    def cancel(self) -> None:
         for engine in self._engines.values():
             engine.cancel()
-        await self.wait()
 
     @asynccontextmanager
     async def main_line(self, key: str) -> AsyncIterator[Engine]:
@@ -209,53 +237,9 @@ class Switchboard:
         if last and (is_named or envelope.instruction_tokens) and envelope.resembles(last.conversation.main.envelope):
             last.flushing.leave()
 
-    async def _find(self, caller: Caller, owner: Owner, traces: Traces, overlap: _Overlapping) -> Found:
-        name = caller.key or caller.hint
-        key, _ = full_key(name or f"chat-{secrets.token_hex(4)}", caller.agent)
-        name = key if name else None
-        if name and (named := self._directory.by_name(owner, name)):
-            return named
-        known = await self._by_content(owner, agent_of(key), traces, overlap)
-        if known and not name:
-            return known
-        if not known and (newest := next(traces.presented(), None)):
-            for rotated in self._directory.waiting_on(owner, name, newest):
-                is_whole = agent_of(rotated.key) == agent_of(key) and (await overlap(rotated)).is_whole
-                if is_whole and self._directory.hand_over(rotated, owner, name, newest):
-                    return rotated
-        if not known or (shared := await overlap(known)).has_slid:
-            return self._directory.create(owner, key, name, self._clock())
-        async with self.sessions.visit(known) as engine:
-            log = engine.conversation.log
-            inherited, flushed = inherited_entries(log, shared.branch), log.flushes.end(shared.branch)
-        created = self._directory.fork(known, inherited, owner, key, name, self._clock())
-        if flushed:
-            async with self.sessions.visit(created) as engine:
-                engine.memory.count_as_flushed(shared.branch.ids[flushed - 1])
-        return created
-
-    async def _by_content(self, owner: Owner, agent: str, traces: Traces, overlap: _Overlapping) -> Found | None:
-        for trace in traces.presented():
-            found = [each for each in self._directory.by_reply(owner, trace) if agent_of(each.session.key) == agent]
-            if len(found) == 1 and found[0].same_opening:
-                return found[0].session
-            depths = [len((await overlap(each.session)).branch) for each in found]
-            best = [
-                each
-                for each, depth in zip(found, depths, strict=True)
-                if depth == max(depths) and (depth or each.same_opening)
-            ]
-            if len(best) == 1:
-                return best[0].session
-            if best:
-                # Among twins only one that stopped at this very reply has nothing more to give away.
-                twins = (each.session for each in best if each.is_latest)
-                return next(filter(self._directory.claim, twins), None)
-        return None
-
 
 def _naming(session: Found, reply: HttpReply) -> HttpReply:
-    return with_headers(reply, {"x-onward-session": session.key.encode("ascii", "backslashreplace").decode()})
+    return with_headers(reply, {SESSION_HEADER: session.key.encode("ascii", "backslashreplace").decode()})
 
 
 def _are_kin(one: Engine, other: Engine) -> bool:

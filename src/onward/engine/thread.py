@@ -13,10 +13,11 @@ from onward.core.jsontext import Json
 from onward.core.limits import TOO_DEEP, check_part_count
 from onward.core.log import Branch, Log
 from onward.core.matching.align import Match
+from onward.core.matching.place import Place
 from onward.core.message import Message
 from onward.core.view import Audience, View
 from onward.engine.envelope import Envelope
-from onward.engine.snapshots import Watch, plain, shared_length, snapshot
+from onward.engine.snapshots import first_difference, plain, shared_length, snapshot
 from onward.wire.base import Wire
 
 if TYPE_CHECKING:
@@ -35,7 +36,6 @@ class Presented:
         """As they were given, but as plain JSON."""
         self.size_bytes = 0
         self._copies: list[Any] = []
-        self._watch = Watch()
 
     def begins(self, wire: Wire, history: list[Any]) -> bool:
         return wire is self.wire and bool(history) and self._copies[:1] == history[:1]
@@ -43,10 +43,10 @@ class Presented:
     def unread(self, history: list[Any]) -> int:
         return len(history) - shared_length(self._copies, history)
 
-    def update(self, history: list[Any], *, is_parsed: bool, shown_from: int = 0) -> int:
-        """Read what has changed, and return where the changes begin. The model sees those from `shown_from` on."""
+    def update(self, history: list[Any], *, is_parsed: bool) -> int:
+        """Read what has changed, and return where the changes begin."""
         copies = self._copies
-        start = shared_length(copies, history) if is_parsed else self._watch.first_change(history, copies, shown_from)
+        start = shared_length(copies, history) if is_parsed else first_difference(history, copies)
         read = [self._read(history[index], index, is_parsed) for index in range(start, len(history))]
         self.size_bytes -= sum(message.size_bytes for message in self.messages[start:])
         self.size_bytes += sum(message.size_bytes for message, _, _ in read)
@@ -55,7 +55,6 @@ class Presented:
         copies[start:] = [copy for _, _, copy in read]
         if is_parsed:
             copies[:] = history  # Equal either way, but the next comparison is quick only with these very objects.
-        self._watch.given = [] if is_parsed else history
         return start
 
     def _read(self, given: Any, index: int, is_parsed: bool) -> tuple[Message, Json, Any]:
@@ -93,6 +92,9 @@ class Thread:
         self.branch = Branch()
         self.cached: deque[Cached] = deque(maxlen=_REMEMBERED_TURNS)
         self.is_main = True
+        self.dropped = 0
+        """How many of the branch's first messages the request left out."""
+        self.is_one_turn = False
         self.notice = ""
         self.asked = (0, 0)
         """The head of the last request, and the length of the log from which it was built."""
@@ -110,18 +112,24 @@ class Thread:
         self._view, self._changed_from = view, len(self.branch)
         return view
 
-    @property
-    def shown_from(self) -> int:
-        """An index in the request before which the last view showed nothing."""
-        count = bisect_left(self._replies, self._view.start if self._view else 0, key=lambda reply: reply[1])
-        return self._replies[count - 1][0] if count else 0
-
     def last_reply_before(self, index: int) -> tuple[int, int] | None:
         """Return where the last reply before this index begins: in the request, and on the branch."""
         count = bisect_left(self._replies, (index, 0))
         return self._replies[count - 1] if count else None
 
-    def restart(self, log: Log, head: int, load: Load, *, has_slid: bool = False) -> None:
+    def begin_at(self, log: Log, place: Place, load: Load) -> None:
+        """Begin with what comes before a history's first run."""
+        self.restart(log, place.parent, load)
+        length = len(self.branch)
+        self.dropped = length if place.has_slid or place.is_restored else 0
+        if place.has_slid:
+            self.branch.slid = length
+        if place.is_restored:
+            self.branch.restored = length
+        if place.head:
+            self.branch.asides[length - 1] = list(place.head)
+
+    def restart(self, log: Log, head: int, load: Load) -> None:
         """Begin with the messages that lead to `head`: as stored, not as once presented, as after a restart."""
         branch = self.branch
         if load is not branch.messages.load:
@@ -129,7 +137,7 @@ class Thread:
         ids = branch.ids[: branch.end_of(head)] if branch.holds(head) else log.lineage(head)
         self.truncate(min(self._stored, len(ids)) if branch.holds(head) else 0)
         branch.messages.places += ids[len(branch) :]
-        branch.ids, branch.asides, branch.slid = ids, {}, len(ids) * has_slid
+        branch.ids, branch.asides, branch.slid, branch.restored = ids, {}, 0, 0
         self._replies.clear()
         self._stored, self._changed_from = len(ids), 0
 

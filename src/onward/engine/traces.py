@@ -1,57 +1,71 @@
 """The marks by which a history can be traced to the session that relayed its replies."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import groupby, islice
+from itertools import count, groupby
 
 from onward.core.commands import read_answer
 from onward.core.jsontext import Json
-from onward.core.matching.likeness import gist, words
+from onward.core.matching.likeness import bare_id, gist
+from onward.core.matching.proof import Exchange, spoken
 from onward.core.message import Message
 from onward.engine.thread import read_message
-from onward.store.directory import Trace
+from onward.store.replies import NO_REPLY, Trace
 from onward.wire.base import Wire
 
-_REPLIES_TRIED = 40
 _REPLY_CHARACTERS = 48
-_SPEAKERS = re.compile(r"\A(?:[^:.,]{1,30}: )+")
 
 
 class Traces:
-    """Reads only the ends of a history, so that finding its session takes no longer as it grows."""
+    """A history, read from its ends as far as needed, so that finding its session takes no longer as it grows."""
 
     def __init__(self, wire: Wire, history: Sequence[Json], digest: Callable[[str], bytes]) -> None:
         self._read = cache(lambda index: read_message(wire, history[index], index))
-        self._history = history
+        self._length = len(history)
         self._digest = digest
         asked = (turn for is_reply, turn in self._turns(range(len(history))) if not is_reply)
         self._opening = self._of(next(asked, []))
+        self._backwards = self._turns(range(len(history) - 1, -1, -1))
+        self._exchanges: list[Exchange] = []
+        is_reply, turn = next(self._backwards, (False, []))
+        self.unanswered = [] if is_reply else turn[::-1]
+        self._last_reply = turn if is_reply else []
 
-    def presented(self) -> Iterator[Trace]:
-        """Yield the traces of the replies in the history, newest first."""
-        reply: list[Message] = []
-        for is_reply, turn in islice(self._turns(range(len(self._history) - 1, -1, -1)), 2 * _REPLIES_TRIED):
-            if is_reply:
-                reply = turn[::-1]
-            elif reply:
-                yield Trace(self._of_reply(reply), self._opening, self._of(turn[::-1]))
+    def exchanges(self, start: int = 0) -> Iterator[Exchange]:
+        """Yield the newest first, leaving out `start` of them."""
+        for number in count(start):
+            while number >= len(self._exchanges):
+                if not (reply := self._last_reply or next(self._backwards, (True, []))[1]):
+                    return
+                self._last_reply = []
+                self._exchanges.append(Exchange(next(self._backwards, (False, []))[1][::-1], reply[::-1]))
+            yield self._exchanges[number]
 
-    def answered_by(self, reply: Sequence[Message]) -> Trace:
-        backwards = self._turns(range(len(self._history) - 1, -1, -1))
-        question = next((turn for is_reply, turn in backwards if not is_reply), [])
-        return Trace(self._of_reply(reply), self._opening, self._of(question[::-1]))
+    def fingerprints(self) -> set[bytes]:
+        return {self._read(index).fingerprint for index in range(self._length)}
+
+    def of(self, exchange: Exchange) -> list[Trace]:
+        """Return an exchange's trace. One with calls has a second, since agents that act alike still get other ids."""
+        trace = Trace(self._of_reply(exchange.reply), self._opening, self._of(exchange.question))
+        ids = " ".join(bare_id(call.call_id) for message in exchange.reply for call in message.all("call"))
+        return [trace, trace._replace(reply=self._digest(f"{trace.reply.hex()} {ids}"))] if ids else [trace]
+
+    def answered_by(self, reply: list[Message]) -> list[Trace]:
+        """Return the traces of the exchange that a reply completes."""
+        question = self.unanswered or next((each.question for each in self.exchanges()), [])
+        return self.of(Exchange(question, reply))
 
     def _turns(self, indexes: Iterable[int]) -> Iterator[tuple[bool, list[Message]]]:
-        spoken = (message for message in map(self._read, indexes) if message.role != "system")
-        return ((is_reply, list(turn)) for is_reply, turn in groupby(spoken, lambda each: each.role == "assistant"))
+        said = (message for message in map(self._read, indexes) if message.role != "system")
+        return ((is_reply, list(turn)) for is_reply, turn in groupby(said, lambda each: each.role == "assistant"))
 
     def _of(self, turn: Sequence[Message]) -> bytes:
         return self._digest(" ".join(filter(None, map(gist, turn))))
 
     def _of_reply(self, turn: Sequence[Message]) -> bytes:
-        """Use the start of its words, since clients put a name before a reply and trim its end."""
-        said = " ".join(filter(None, map(words, turn)))
+        """Use the start of its words, since clients trim its end."""
+        if not turn:
+            return NO_REPLY
         if any(message.has("call") or read_answer(message) for message in turn):
             return self._of(turn)
-        return self._digest(_SPEAKERS.sub("", said)[:_REPLY_CHARACTERS])
+        return self._digest(spoken(turn)[:_REPLY_CHARACTERS])

@@ -1,6 +1,6 @@
 """One request on its way to the provider."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from onward.engine.meter import Reading
 
 
+class Sender(NamedTuple):
+    """What a door knows of a request's client.
+
+    `user` is the end user that a program gave with its session's name, and None if the door chose the session by its
+    person. A client that `may_be_partial` has named its session, and may send only its newest turn.
+    """
+
+    user: str | None = None
+    may_be_partial: bool = False
+
+
 class Request(Struct, frozen=True, kw_only=True):
     """What a client asked for. `client` is how it reaches its provider, if Onward can use that too.
 
@@ -30,6 +41,7 @@ class Request(Struct, frozen=True, kw_only=True):
     history: list[Any]
     client: Endpoint | None
     is_parsed: bool = False
+    sender: Sender = Sender()
 
 
 class Turn(Struct, frozen=True, kw_only=True):
@@ -53,6 +65,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     media: int
     at: float
     added_tokens: int
+    dropped: int
+    is_one_turn: bool
     attempt: int = 1
 
     @classmethod
@@ -87,6 +101,8 @@ class Turn(Struct, frozen=True, kw_only=True):
             media=view.totals.media,
             at=at,
             added_tokens=_added_tokens(reading, last),
+            dropped=thread.dropped,
+            is_one_turn=thread.is_one_turn,
         )
 
     def call(self, usage: Usage | None, *, credible: bool) -> Call:
@@ -101,6 +117,8 @@ class Turn(Struct, frozen=True, kw_only=True):
             setup=self.envelope.checksum,
             usage=usage,
             credible=credible,
+            dropped=self.dropped,
+            is_one_turn=self.is_one_turn,
             cost_usd=self.model.cost_usd(usage) if usage else None,
         )
 

@@ -33,6 +33,10 @@ class Visits:
         await self.returned()
         self.count += 1
 
+    def stay(self) -> None:
+        """Count a caller that is inside once more, so that the session stays open after its visit."""
+        self.count += 1
+
     def leave(self) -> None:
         self.count -= 1
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 
+from onward.config import Config
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.keys import LONGEST_KEY, OPENCLAW_SIDE_AGENT, full_key
-from onward.engine.switchboard import Caller
+from onward.engine.callers import Caller
 from onward.gateway.guard import Visitor
+from onward.gateway.visit import Visit
 from onward.wire.base import Wire
 from onward.wire.end_user import account_and_session, end_user
 from onward.wire.values import as_object
@@ -28,14 +30,17 @@ _SESSION_HEADERS = {
     "conversation_id": "codex",
 }
 _SUB_AGENT_HEADERS = ("x-claude-code-agent-id", "x-openai-subagent")
+_OPENCLAW, _RUN = "openclaw", "run"
+_RANDOM_ID = re.compile(r"[0-9a-f]{32}")
 _OPENCLAW_PROMPT = "running inside OpenClaw"
 _OPENCLAW_RUNTIME = re.compile(r"Runtime: (agent=[^\n]{0,1000})")
 _OPENCLAW_GROUP = re.compile(r":(?:group|channel|room):")
 _OPENCLAW_FIELD = re.compile(r"\b(agent(?==[\w-]{1,64}(?:[ |]|$))|session)=([^\s|]+)")
 
 
-def caller_of(visitor: Visitor, wire: Wire, body: Json, agent: str | None, *, from_openclaw: bool = False) -> Caller:
-    """`agent` is the one that the path names."""
+def caller_of(visitor: Visitor, visit: Visit, body: Json, config: Config) -> Caller:
+    wire, agent, from_openclaw = visit.wire, visit.agent, visit.provider is not None
+    program = _OPENCLAW if from_openclaw and config.serves(_OPENCLAW) else ""
     headers = visitor.headers
     group = ""
     if not (key := headers.get(SESSION_KEY_HEADER)):
@@ -55,8 +60,19 @@ def caller_of(visitor: Visitor, wire: Wire, body: Json, agent: str | None, *, fr
         key=key,
         hint=_hint({"x-claude-code-session-id": account_and_session(body)[1], **headers}),
         agent=agent,
+        account_id=program or _own_account_id(body) or (_RUN if visit.run.trusted else ""),
+        is_vouched_for=visit.run.trusted,
+        program=program,
+        # The clients that Onward knows always send the history that they have.
+        may_be_partial=SESSION_KEY_HEADER in headers,
         trusted=visitor.trusted,
     )
+
+
+def _own_account_id(body: Json) -> str:
+    """Return Claude Code's id for its installation and login, which nobody could guess."""
+    account, session = account_and_session(body)
+    return account if session and _RANDOM_ID.search(account) else ""
 
 
 def _hint(headers: Mapping[str, str]) -> str | None:

@@ -58,7 +58,7 @@ class Proxy:
         request = HttpRequest(url=url, headers=headers, method=visit.method, body=content)
         if not visit.is_conversation or is_chore(headers, visit.wire, body):
             return await pass_through(request, self._send)
-        caller = caller_of(visitor, visit.wire, body, visit.agent, from_openclaw=visit.provider is not None)
+        caller = caller_of(visitor, visit, body, self._switchboard.config)
         # The body has been read as JSON, whatever a client such as curl called it.
         request = replace(request, headers=headers | {"content-type": "application/json"})
         reply = await self._switchboard.relay(caller, visit.wire, request, body, self._send)

@@ -11,31 +11,35 @@ from msgspec.structs import replace
 
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
-from onward.core.keys import full_key, key_prefix
+from onward.core.keys import key_prefix
 from onward.core.pruning import PruningPolicy
 from onward.engine import bridge
 from onward.engine.bodies import parse_body
 from onward.engine.engine import Engine
 from onward.engine.open_sessions import OpenSessions
+from onward.engine.people import checked_user, open_named
 from onward.engine.relay import Relay
-from onward.engine.session import Session, StoreSource
+from onward.engine.session import Session, StoreSource, store_of
 from onward.engine.summariser import SummariserSource
 from onward.engine.toolbox import Toolbox
+from onward.engine.turn import Sender
 from onward.integrations.crossing import CrossingTransport
 from onward.integrations.sdk import http_client, is_async, rerouted
 from onward.integrations.transport import SyncTransport
 from onward.models.http import HttpReply, HttpRequest, Send
-from onward.store import Store, open_store
-from onward.store.directory import Found
 from onward.wire.base import Wire
 
 
 class Host:
-    """Serves any number of conversations, from any thread or event loop. The arguments are those of `Session`."""
+    """Serves any number of conversations, from any thread or event loop. The arguments are those of `Session`.
+
+    `user` may also be a function that is given the framework's context of a run, and returns its end user.
+    """
 
     def __init__(
         self,
         *,
+        user: str | Callable[[Any], str | None] | None = None,
         agent: str | None = None,
         config: ConfigSource = None,
         store: StoreSource = None,
@@ -47,21 +51,24 @@ class Host:
             usable = sample.tools("anthropic-messages")
         self._usable_tools = {each["name"]: (each["description"], each["input_schema"]) for each in usable}
         self._agent = agent or "main"
-        self._owns_store = not isinstance(store, Store)
-        self._store = store if isinstance(store, Store) else Store(store) if store else open_store(settings)
+        self._user = user if callable(user) else checked_user(user)
+        self._store, self._owns_store = store_of(store, settings)
         new_engine = partial(Engine, summariser=summariser, pruning=pruning)
         self._open = OpenSessions(settings, self._store, time.time, new_engine)
         self._is_closed = False
 
-    def _route(self, conversation: object) -> "Route":
-        """An id that looks like a session key is still only an id."""
-        return Route(self, full_key(f"{key_prefix(self._agent)}{conversation}", self._agent)[0])
+    def _route(self, conversation: object, context: object) -> "Route":
+        user = checked_user(self._user(context)) if callable(self._user) else self._user
+        return Route(self, str(conversation), user)
 
     @asynccontextmanager
-    async def visit(self, key: str) -> AsyncIterator[Engine]:
+    async def visit(self, route: "Route") -> AsyncIterator[Engine]:
         if self._is_closed:
             raise InputError("This Onward integration is closed. Make a new one with the same store to go on.")
-        async with self._open.visit(Found(self._store.open_session(key, time.time()), key)) as engine:
+        name = route.conversation
+        if name.startswith("agent:"):
+            name = key_prefix(self._agent) + name  # An id that looks like a session key is still only an id.
+        async with self._open.visit(open_named(self._store, name, self._agent, route.user, time.time())) as engine:
             yield engine
 
     def wait(self) -> None:
@@ -95,13 +102,14 @@ class Host:
 @dataclass(frozen=True)
 class Route:
     host: Host
-    key: str
+    conversation: str
+    user: str
 
     async def call_tool(self, name: str, arguments: object) -> str:
         return await bridge.on_loop(bridge.own_loop(), self._call_tool(name, arguments))
 
     async def _call_tool(self, name: str, arguments: object) -> str:
-        async with self.host.visit(self.key) as engine:
+        async with self.host.visit(self) as engine:
             engine.follow_main()  # A sub-agent may have made the latest request.
             outcome = await Toolbox(engine).call(name, arguments)
             assert outcome, f"{name} is not one of Onward's tools"
@@ -133,8 +141,9 @@ class _Router:
         if (route := self.find_route()) is None:
             return await send(request)
         async with AsyncExitStack() as visit:
-            engine = await visit.enter_async_context(route.host.visit(route.key))
-            reply = await Relay(engine, wire, request, send, commands=False).run(parse_body(request.body))
+            engine = await visit.enter_async_context(route.host.visit(route))
+            relay = Relay(engine, wire, request, send, commands=False, sender=Sender(route.user, may_be_partial=True))
+            reply = await relay.run(parse_body(request.body))
             visit.push_async_callback(reply.close)
             return replace(reply, close=visit.pop_all().aclose)  # A stream is logged only when it ends.
 

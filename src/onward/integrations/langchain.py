@@ -46,9 +46,9 @@ class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
         given = config.get("configurable", {})
         thread, is_nested = given.get("thread_id"), "|" in given.get("checkpoint_ns", "")
         if thread is not None and not is_nested:
-            return self._route(thread)
+            return self._route(thread, config)
         opening = state["messages"][0].id if state["messages"] else given.get("checkpoint_ns")
-        return self._route(opening if thread is None else f"{thread}:{opening}")
+        return self._route(opening if thread is None else f"{thread}:{opening}", config)
 
     def _tool(self, name: str, description: str, schema: Json) -> BaseTool:
         async def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:

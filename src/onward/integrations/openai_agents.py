@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from agents import Agent, FunctionTool, Model, ModelProvider, RunConfig, Runner, RunResult, RunResultStreaming, RunState
 from agents.models.openai_responses import OpenAIResponsesWSModel
+from agents.run_context import RunContextWrapper
 
 from onward.engine.toolbox import descriptions
 from onward.integrations.host import Host, Route, routed, unsupported
@@ -51,7 +52,8 @@ class OnwardRunner(Host):
         resumed = input._current_agent if isinstance(input, RunState) else None
         for each in _reachable([agent, resumed]):
             self._equip(each, uses_own_model=model is None)
-        token = _route.set(self._route(session_id or getattr(options.get("session"), "session_id", None) or uuid4()))
+        conversation = session_id or getattr(options.get("session"), "session_id", None) or uuid4()
+        token = _route.set(self._route(conversation, _context_of(input, options)))
         try:
             yield options | {"run_config": config}
         finally:
@@ -76,6 +78,14 @@ class _Provider(ModelProvider):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
+
+
+def _context_of(input: Any, options: dict[str, Any]) -> object:
+    """Return the value that was given as a run's `context`, also if the run is resumed."""
+    context = options.get("context")
+    if context is None and isinstance(input, RunState):
+        context = input._context
+    return context.context if isinstance(context, RunContextWrapper) else context
 
 
 def _routed(model: Model) -> Model:

@@ -21,7 +21,7 @@ class OnwardCapability(Host, AbstractCapability[Any]):
     """Keeps each conversation within the model's window, and gives the agent Onward's tools."""
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        return _Run(self._route(ctx.conversation_id or ctx.run_id), self._usable_tools)
+        return _Run(self._route(ctx.conversation_id or ctx.run_id, ctx), self._usable_tools)
 
 
 @dataclass

@@ -14,7 +14,8 @@ from onward.engine.bodies import parse_body
 from onward.engine.relay import Relay
 from onward.engine.session import AsyncSession, Session, StoreSource
 from onward.engine.summariser import SummariserSource
-from onward.integrations.transport import AsyncTransport, SyncTransport
+from onward.integrations.transport import AsyncTransport, Carrier, SyncTransport
+from onward.integrations.unnamed import Conversations
 from onward.models.http import HttpReply, HttpRequest, Send
 from onward.wire.base import Wire
 
@@ -25,8 +26,9 @@ _sessions: WeakKeyDictionary[object, Session | AsyncSession] = WeakKeyDictionary
 
 def wrap(
     client: Client,
-    session: str | Session | AsyncSession = "main",
+    session: str | Session | AsyncSession | None = None,
     *,
+    user: str | None = None,
     agent: str | None = None,
     config: ConfigSource = None,
     store: StoreSource = None,
@@ -37,21 +39,33 @@ def wrap(
     """Return a copy of the client whose conversation never runs out of context. The original is not changed.
 
     `session` is a key, or a session of your own, which then brings all the other settings and is yours to close.
+    With none, each request goes to the session that it proves to continue. `user` names the end user.
     With `commands`, a user message such as `/status` is answered by Onward.
     """
     inner = http_client(client)
     kind = AsyncSession if is_async(inner) else Session
-    if owned := isinstance(session, str):
-        session = kind(session, agent=agent, config=config, store=store, summariser=summariser, pruning=pruning)
-    elif not isinstance(session, kind):
-        raise InputError(f"This client needs a session key or an onward.{kind.__name__}.")
-    elif any(each is not None for each in (agent, config, store, summariser, pruning)):
-        raise InputError("A session object brings its own settings. Pass them to it, not to wrap.")
-
-    if isinstance(session, Session):
-        wrapped = rerouted(client, SyncTransport(inner, _SessionCarrier(session.inner, owned, commands)))
+    options: dict[str, Any] = {
+        "user": user,
+        "agent": agent,
+        "config": config,
+        "store": store,
+        "summariser": summariser,
+        "pruning": pruning,
+    }
+    carrier: Carrier
+    if session is None:
+        carrier = conversations = Conversations(commands=commands, **options)
+        session = conversations if is_async(inner) else Session.over(conversations)
     else:
-        wrapped = rerouted(client, AsyncTransport(inner, _SessionCarrier(session, owned, commands)))
+        owned = isinstance(session, str)
+        if isinstance(session, str):
+            session = kind(session, **options)
+        elif not isinstance(session, kind):
+            raise InputError(f"This client needs a session key or an onward.{kind.__name__}.")
+        elif any(each is not None for each in options.values()):
+            raise InputError("A session object brings its own settings. Pass them to it, not to wrap.")
+        carrier = _SessionCarrier(session.inner if isinstance(session, Session) else session, owned, commands)
+    wrapped = rerouted(client, (AsyncTransport if is_async(inner) else SyncTransport)(inner, carrier))
     _sessions[cast(Any, wrapped)._client] = session
     return wrapped
 
@@ -63,7 +77,8 @@ class _SessionCarrier:
     commands: bool
 
     async def carry(self, wire: Wire, request: HttpRequest, send: Send) -> HttpReply:
-        relay = Relay(self.session.engine, wire, request, send, commands=self.commands)
+        sender = self.session.sender._replace(may_be_partial=True)
+        relay = Relay(self.session.engine, wire, request, send, commands=self.commands, sender=sender)
         return await relay.run(parse_body(request.body))
 
     async def release(self) -> None:

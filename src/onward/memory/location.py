@@ -1,8 +1,9 @@
-"""Which folder is the workspace of an agent, a credential and an end user."""
+"""Which folder is the workspace of an agent, and of an end user or a session."""
 
 import re
 from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 from onward.config import AgentSettings, home_folder
 from onward.memory.workspace import Workspace
@@ -10,18 +11,37 @@ from onward.memory.workspace import Workspace
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
-def find_workspace(
-    agent: str, settings: AgentSettings, credential: str, end_user: str, *, by_default: bool
-) -> Workspace | None:
-    """`credential` and `end_user` are digests, or empty. `by_default` gives one even if no setting asks for it."""
-    if not (settings.workspace or settings.asks_for_flush or by_default):
+class Holder(NamedTuple):
+    """Digests of a session's account and end user, either of which may be empty, and a text that names the session."""
+
+    account: str
+    end_user: str
+    session: str
+
+
+def workspaces_folder() -> Path:
+    return home_folder().absolute() / "workspaces"
+
+
+def find_workspace(agent: str, settings: AgentSettings, holder: Holder, *, is_local: bool) -> Workspace | None:
+    """Sessions share notes only if they have the same end user, the settings name a folder, or they are local."""
+    if not (settings.workspace or settings.asks_for_flush or is_local):
         return None
-    home, name = home_folder().absolute(), _folder_name(agent.casefold())
-    shared = home / settings.workspace if settings.workspace else home / "workspaces" / name
-    if not end_user and (settings.workspace or not credential):
+    shared = workspaces_folder() / _folder_name(agent)
+    if settings.workspace:
+        shared = home_folder().absolute() / settings.workspace
+    if not holder.end_user and (settings.workspace or is_local):
         return Workspace(shared)
-    own = name + f".key-{credential}" * bool(credential) + f".user-{end_user}" * bool(end_user)
-    return Workspace(home / "workspaces" / own, shared)
+    return Workspace(own_folder(agent, holder), shared)
+
+
+def own_folder(agent: str, holder: Holder) -> Path:
+    name = _folder_name(agent)
+    if not holder.end_user:
+        return workspaces_folder() / f"{name}.session-{blake2b(holder.session.encode(), digest_size=8).hexdigest()}"
+    if holder.account:
+        name += f".key-{holder.account}"
+    return workspaces_folder() / f"{name}.user-{holder.end_user}"
 
 
 def is_same_folder(recorded: str, folder: str) -> bool:
@@ -33,6 +53,6 @@ def is_same_folder(recorded: str, folder: str) -> bool:
 
 def _folder_name(agent: str) -> str:
     """A client may name any agent, and the name must not choose the path."""
-    if _PLAIN_NAME.fullmatch(agent):
+    if _PLAIN_NAME.fullmatch(agent := agent.casefold()):
         return agent
     return f"agent.{blake2b(agent.encode(), digest_size=8).hexdigest()}"

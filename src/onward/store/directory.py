@@ -1,41 +1,44 @@
-"""Which session belongs to which caller, and which replies the gateway has relayed in it."""
+"""Which session belongs to which person."""
 
 import re
+from collections.abc import Sequence
 from hashlib import blake2b
 from hmac import compare_digest
 from itertools import count
 from typing import NamedTuple
 
+from onward.core.jsontext import to_bytes
 from onward.store.database import DeletedError
+from onward.store.replies import Trace
 from onward.store.store import Store
 
+LIBRARY = b"library"
+"""The account of sessions that a program holds through the library. The gateway's are digests."""
+UNCLAIMED = b""
+"""The account of an imported session, until a client proves that it continues it."""
 _CANDIDATES = 6
 
 
 class Owner(NamedTuple):
-    """Salted hashes of a credential and of the end user that a request names."""
+    """A person: an account, and the digest of an end user's name, which may be the empty one."""
 
-    credential: bytes
+    account: bytes
     end_user: bytes
-
-
-class Trace(NamedTuple):
-    """Digests of a reply, of the first message of its conversation, and of the message that it answered."""
-
-    reply: bytes
-    opening: bytes
-    question: bytes
 
 
 class Found(NamedTuple):
     id: int
     key: str
+    program: str = ""
 
 
-class Candidate(NamedTuple):
-    session: Found
-    same_opening: bool
-    is_latest: bool
+class Record(NamedTuple):
+    """Whose a session is. `name` is the key by which its owner knows it, and `is_named` that there is an end user."""
+
+    owner: Owner
+    is_named: bool
+    name: str | None
+    created_at: float
 
 
 class Directory:
@@ -46,27 +49,44 @@ class Directory:
     def digest(self, text: str) -> bytes:
         return blake2b(text.encode(errors="surrogatepass"), key=self._salt, digest_size=16).digest()
 
-    def owner(self, session: int) -> Owner:
-        """A session of the library has no credential, and one whose requests name nobody has no end user."""
-        rows = self._db.query("SELECT credential, end_user FROM sessions WHERE id = ?", (session,))
-        credential, end_user = rows[0] if rows else (None, None)
-        return Owner(credential or b"", b"" if end_user in (None, self.digest("")) else end_user)
+    def person(self, account: bytes, end_user: str) -> Owner:
+        if account != LIBRARY:
+            return Owner(account, self.digest(end_user))
+        # Unsalted, since a store in memory has a new salt on each run and the user's folder must be found again.
+        return Owner(account, blake2b(to_bytes(end_user), digest_size=16).digest() if end_user else b"")
 
-    def name_end_user(self, session: int, end_user: bytes) -> None:
-        self._db.query("UPDATE sessions SET end_user = ? WHERE id = ?", (end_user, session))
+    def record(self, session: int) -> Record:
+        query = "SELECT credential, end_user, name, created_at FROM sessions WHERE id = ?"
+        if not (rows := self._db.query(query, (session,))):
+            raise DeletedError
+        account, end_user, name, created_at = rows[0]
+        owner = Owner(LIBRARY if account is None else account, end_user or b"")
+        return Record(owner, owner.end_user not in (b"", self.digest("")), name, created_at)
 
-    def handle(self, session: int, root: int) -> str:
-        """Name one line of a session in a way that nobody can guess, and that ends when the session changes hands."""
-        credential = self.owner(session).credential.hex()
-        return f"{session}-{root}-{self.digest(f'handle {session} {root} {credential}').hex()[:20]}"
+    def name_end_user(self, session: int, end_user: bytes) -> bool:
+        """Give a session that has no end user to this one, and return whether it is now theirs."""
+        query = "UPDATE sessions SET end_user = ? WHERE id = ? AND coalesce(end_user, ?) IN (?, ?, ?) RETURNING 1"
+        return bool(self._db.query(query, (end_user, session, b"", b"", self.digest(""), end_user)))
+
+    def set_program(self, session: int, program: str) -> None:
+        self._db.query("UPDATE sessions SET program = ? WHERE id = ?", (program, session))
+
+    def handle(self, session: int, lane: int) -> str:
+        """Name one branch of a session in a way that nobody can guess, and that ends when the session changes hands."""
+        rows = self._db.query("SELECT credential FROM sessions WHERE id = ?", (session,))
+        account = (rows[0][0] if rows else None) or b""
+        return f"{session}-{lane}-{self.digest(f'handle {session} {lane} {account.hex()}').hex()[:20]}"
 
     def by_handle(self, handle: str) -> tuple[Found, int] | None:
-        """Return the session, and the first message of the line."""
+        """Return the session and the lane."""
         match = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})-[0-9a-f]+", handle)
         if not (match and compare_digest(handle, self.handle(int(match[1]), int(match[2])))):
             return None
-        found = self._one("id = ? AND key != 'deleted ' || id", int(match[1]))
+        found = self.by_id(int(match[1]))
         return (found, int(match[2])) if found else None
+
+    def by_id(self, session: int) -> Found | None:
+        return self._one("id = ? AND key != 'deleted ' || id", session)
 
     def by_key(self, key: str) -> Found | None:
         return self._one("key = ?", key)
@@ -74,49 +94,24 @@ class Directory:
     def by_name(self, owner: Owner, name: str) -> Found | None:
         return self._one("credential = ? AND end_user = ? AND name = ?", *owner, name)
 
-    def by_reply(self, owner: Owner, trace: Trace) -> list[Candidate]:
-        """List the owner's sessions that relayed this reply after this opening or question, likeliest first."""
-        query = """
-            SELECT s.id, s.key, max(CAST(r.opening = :opening AS INTEGER)),
-                coalesce(s.last_reply = :whole, FALSE) AS is_latest,
-                max(CAST(r.opening = :opening AS INTEGER) + CAST(r.question = :question AS INTEGER)) AS likeness
-            FROM (
-                SELECT * FROM replies WHERE reply = :reply AND opening = :opening
-                UNION ALL SELECT * FROM replies WHERE reply = :reply AND question = :question
-            ) AS r JOIN sessions AS s ON s.id = r.session
-            WHERE s.credential = :credential AND s.end_user = :end_user
-            GROUP BY s.id ORDER BY likeness DESC, is_latest DESC, s.updated_at DESC NULLS LAST LIMIT :limit
-        """
-        values = trace._asdict() | owner._asdict() | {"whole": b"".join(trace), "limit": _CANDIDATES}
-        rows = self._db.query(query, values)
-        return [Candidate(Found(*row[:2]), *map(bool, row[2:4])) for row in rows if row[4] == rows[0][4]]
+    def latest(self, owner: Owner) -> list[Found]:
+        return self._all("credential = ? AND end_user = ? AND updated_at IS NOT NULL ORDER BY updated_at DESC", *owner)
 
-    def waiting_on(self, owner: Owner, name: str | None, trace: Trace) -> list[Found]:
-        """List the same end user's sessions, under other credentials or none, whose latest reply this is."""
-        query = (
-            "SELECT id, key FROM sessions WHERE last_reply = ? AND credential != ? "
-            "AND (length(credential) = 0 OR (end_user = ? AND coalesce(name, '') = ?)) "
-            "ORDER BY updated_at DESC NULLS LAST LIMIT ?"
-        )
-        return [Found(*row) for row in self._db.query(query, (b"".join(trace), *owner, name or "", _CANDIDATES))]
+    def ending_with(self, owner: Owner, traces: Sequence[Trace]) -> list[Found]:
+        """List a person's sessions whose last exchange is one of these, the newest first."""
+        listed = ", ".join("?" * len(traces))
+        # The concatenation keeps the query on the index of last replies: an account can have a great many sessions.
+        condition = f"last_reply IN ({listed}) AND credential || end_user = ? || ? ORDER BY id DESC"
+        return self._all(condition, *map(b"".join, traces), *owner)
 
-    def claim(self, session: Found) -> bool:
-        """Take up a session unless a twin that continues at the same moment has done so."""
-        query = "UPDATE sessions SET last_reply = NULL WHERE id = ? AND last_reply IS NOT NULL RETURNING 1"
-        return bool(self._db.once(lambda: self._db.query(query, (session.id,))))
+    def offer(self, session: int) -> None:
+        """Let an imported session pass to whoever proves that they continue it."""
+        self._db.query("UPDATE sessions SET credential = ? WHERE id = ? AND credential IS NULL", (UNCLAIMED, session))
 
-    def offer(self, session: int, trace: Trace) -> None:
-        """Let a session with no owner pass to whoever presents its whole conversation."""
-        query = "UPDATE sessions SET credential = ?, last_reply = ? WHERE id = ? AND credential IS NULL"
-        self._db.query(query, (b"", b"".join(trace), session))
-
-    def hand_over(self, session: Found, owner: Owner, name: str | None, trace: Trace) -> bool:
-        """Give a session to a new owner, unless it has gone on from this reply or someone else has taken it."""
-        query = (
-            "UPDATE sessions SET credential = ?, end_user = ?, name = ?, last_reply = NULL "
-            "WHERE id = ? AND last_reply = ? RETURNING 1"
-        )
-        return bool(self._db.once(lambda: self._db.query(query, (*owner, name, session.id, b"".join(trace)))))
+    def hand_over(self, session: int, earlier: Owner, owner: Owner, name: str | None) -> bool:
+        """Give a session to a new owner, unless someone else has taken it."""
+        query = "UPDATE sessions SET credential = ?, end_user = ?, name = ? WHERE id = ? AND credential = ? RETURNING 1"
+        return bool(self._db.once(lambda: self._db.query(query, (*owner, name, session, earlier.account))))
 
     def create(self, owner: Owner, key: str, name: str | None, now: float) -> Found:
         """Add a session. A key that someone else has gets a suffix, so that keys stay unique."""
@@ -135,23 +130,20 @@ class Directory:
 
         return self._db.once(fork)
 
-    def note_reply(self, session: Found, trace: Trace, *, is_main: bool) -> None:
-        noting = ("INSERT INTO replies VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", (*trace, session.id))
-        leading = ("UPDATE sessions SET last_reply = ? WHERE id = ?", (b"".join(trace), session.id))
-        self._db.batch([noting, leading] if is_main else [noting])
-
     def _add(self, owner: Owner, key: str, name: str | None, now: float) -> Found | None:
         """Return None if another request with this owner and name got there first."""
         insert = (
             "INSERT INTO sessions (key, created_at, credential, end_user, name) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT DO NOTHING RETURNING id, key"
         )
-        numbers, attempt = count(2), key
-        while not (rows := self._db.query(insert, (attempt, now, *owner, name))):
-            if name and self.by_name(owner, name):
-                return None
-            attempt = f"{key}~{next(numbers)}"
-        return Found(*rows[0])
+        if rows := self._db.query(insert, (key, now, *owner, name)):
+            return Found(*rows[0])
+        [(taken,)] = self._db.query("SELECT count(*) FROM sessions WHERE key > ? AND key < ?", (f"{key}~", f"{key}~:"))
+        numbers = count(taken + 2)
+        while not (name and self.by_name(owner, name)):
+            if rows := self._db.query(insert, (f"{key}~{next(numbers)}", now, *owner, name)):
+                return Found(*rows[0])
+        return None
 
     def _named(self, owner: Owner, name: str | None) -> Found:
         if (found := self.by_name(owner, name or "")) is None:
@@ -159,5 +151,8 @@ class Directory:
         return found
 
     def _one(self, condition: str, *values: object) -> Found | None:
-        rows = self._db.query(f"SELECT id, key FROM sessions WHERE {condition}", values)
-        return Found(*rows[0]) if rows else None
+        return next(iter(self._all(condition, *values)), None)
+
+    def _all(self, condition: str, *values: object) -> list[Found]:
+        query = f"SELECT id, key, program FROM sessions WHERE {condition} LIMIT {_CANDIDATES}"
+        return [Found(*row) for row in self._db.query(query, values)]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from onward.core.errors import SummaryError
 from onward.store.database import Database
 
+_CLOCK_ERROR_SECONDS = 3_600
+"""A lease that ends this much later than a new one would was taken while the clock was ahead."""
 _MINE = "session = :session AND job = :job AND holder = :holder"
 
 
@@ -25,6 +27,7 @@ class Lease(NamedTuple):
             INSERT INTO leases VALUES (:session, :job, :holder, {db.now} + :seconds) ON CONFLICT (session, job)
             DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
             WHERE leases.holder = :holder OR (leases.expires_at < {db.now} AND {db.up_since} + :seconds < {db.now})
+                OR leases.expires_at > {db.now} + :seconds + {_CLOCK_ERROR_SECONDS}
             RETURNING 1
         """
         return bool(db.query(statement, self._asdict()))

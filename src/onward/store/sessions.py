@@ -13,7 +13,7 @@ from onward.store.sqlite import MEMORY
 from onward.store.store import Listing, Store, database_path, open_store
 
 # The columns by which the gateway knows a client are never selected.
-_SELECT = "SELECT id, key, created_at, coalesce(updated_at, created_at) AS active_at, listing FROM sessions"
+_SELECT = "SELECT id, key, created_at, coalesce(updated_at, created_at) AS active_at, listing, program FROM sessions"
 _SUGGESTIONS = 3
 _ANY_AGENT = "agent:"
 """A session that is being deleted has another kind of key."""
@@ -28,6 +28,7 @@ class StoredSession(msgspec.Struct, frozen=True):
     created_at: float
     updated_at: float
     listing: Listing | None
+    program: str
 
     @property
     def agent(self) -> str:
@@ -88,6 +89,6 @@ def _keys(store: Store) -> list[str]:
 def _select(store: Store, condition: str, **values: str) -> list[StoredSession]:
     rows = store.db.query(f"{_SELECT} {condition}", values)
     return [
-        StoredSession(session, key, created, updated, store.decoded(listing, Listing) if listing else None)
-        for session, key, created, updated, listing in rows
+        StoredSession(session, key, created, updated, store.decoded(listing, Listing) if listing else None, program)
+        for session, key, created, updated, listing, program in rows
     ]

@@ -159,6 +159,10 @@ class Wire(ABC):
         *earlier, last = [self.text_block(content)] if isinstance(content, str) else content
         return payload | {"content": [*earlier, last | marks]}
 
+    def unmarked(self, payload: Json) -> Json:
+        """Return a message without its cache marks, of which a request may have only a few."""
+        return cache.without_marks(payload)
+
     def replace(self, message: Message, changes: Mapping[int, str | None]) -> Json:
         """Return the payload with the parts at these indexes replaced by text, or removed where it is None."""
         payload = message.payload

@@ -1,4 +1,4 @@
-"""The prompt cache lifetime that a request asks for. Routers accept one vendor's marks in the other's format."""
+"""The marks by which a request asks for caching. Routers accept one vendor's marks in the other's format."""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +19,15 @@ def lifetime_seconds(body: Json, history_key: str) -> int | None:
     """Return the shortest lifetime named: long ones must come first, so it is the one that covers the history."""
     matches = [_TTL.fullmatch(as_text(ttl)) for ttl in _ttls(body, history_key)]
     return min((int(match[1]) * _UNIT_SECONDS[match[2]] for match in matches if match), default=None)
+
+
+def without_marks(holder: Json) -> Json:
+    """Return the same object if neither it nor any of its blocks is marked."""
+    bare = {key: value for key, value in holder.items() if key not in MARKS}
+    for key in ("content", "output"):
+        if isinstance(blocks := bare.get(key), list):
+            bare[key] = [without_marks(block) if isinstance(block, dict) else block for block in blocks]
+    return holder if bare == holder else bare
 
 
 def _ttls(body: Json, history_key: str) -> Iterator[object]:

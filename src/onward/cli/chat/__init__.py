@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -34,6 +35,7 @@ def chat(
     from onward.cli.chat.app import converse
     from onward.cli.chat.models import Models
     from onward.config import config_path
+    from onward.engine.people import open_local
     from onward.store import open_store
 
     key, agent = full_key(session, agent)
@@ -42,4 +44,5 @@ def chat(
     # The chat shows the engine's warnings itself, where they cannot garble the screen.
     logging.getLogger("onward").addHandler(logging.NullHandler())
     with closing(open_store(settings)) as store:
+        key = open_local(store, session, agent, time.time()).key
         sys.exit(asyncio.run(converse(key, agent, settings, store, models)))

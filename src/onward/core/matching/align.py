@@ -47,19 +47,13 @@ class Aligner:
             confirmed = len(matches) if run.is_reply else confirmed
         return matches[:confirmed]
 
-    def slide(self) -> tuple[int, list[Match]]:
-        """Find the node after which a history begins whose first messages the client has let go."""
-        best: tuple[int, list[Match]] = (0, [])
+    def likely_parents(self) -> Iterator[int]:
+        """Yield the stored messages after which the history may begin, going by its first few."""
         opening = (message for run in self._runs for message in run.messages if message.role != "system")
-        tried = {0}
         for steps, message in enumerate(islice(opening, _SLIDE_PROBES), 1):
             # The messages before this one may be notes that the client has inserted, which the tree lacks.
             nodes = reversed(self._log.with_fingerprint.get(message.fingerprint, ()))
-            for parent in (self._ancestor(node, back) for node in nodes for back in range(steps, 0, -1)):
-                if parent not in tried and len(matches := self.walk(parent)) > max(len(best[1]), 1):
-                    best = (parent, matches)
-                tried.add(parent)
-        return best
+            yield from filter(None, (self._ancestor(node, back) for node in nodes for back in range(steps, 0, -1)))
 
     def _ancestor(self, node: int, steps: int) -> int:
         while node and steps:

@@ -56,7 +56,7 @@ def same_tools(presented: tuple[Part, ...], stored: tuple[Part, ...]) -> bool:
 def _same_tool(presented: Part, stored: Part) -> bool:
     if presented.kind != stored.kind:
         return False
-    same_id = _bare(presented.call_id) == _bare(stored.call_id)
+    same_id = bare_id(presented.call_id) == bare_id(stored.call_id)
     if presented.kind == "call":
         is_excerpt = same_id and OMITTED in presented.text
         return presented.tool == stored.tool and (is_excerpt or _arguments(presented) == _arguments(stored))
@@ -76,7 +76,8 @@ def is_dispensable(message: Message) -> bool:
     return message.role == "system" or not (words(message) or message.has("media"))
 
 
-def _bare(call_id: str) -> str:
+def bare_id(call_id: str) -> str:
+    """Return a call's id without the punctuation that some clients drop."""
     return re.sub(r"[\W_]", "", call_id)
 
 

@@ -86,7 +86,7 @@ def _server(config: Config) -> Iterator[Finding]:
         yield Finding("fault", "store", str(error))
         return
     yield Finding("ok", "store", f"{store.location} answers. Sessions: {len(sessions):,}.")
-    agents = (config.agents.defaults, *(config.agent(each.id) for each in config.agents.list))
+    agents = config.all_agents().values()
     if any(agent.workspace or agent.asks_for_flush for agent in agents):
         advice = f"If several machines share it, mount each workspace and {home_folder() / 'workspaces'} on all."
         yield Finding("warning", "store", f"Workspaces are folders, and are not in the database. {advice}")

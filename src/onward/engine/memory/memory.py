@@ -1,27 +1,20 @@
 """A session's workspace, and what Onward adds to the instructions from it."""
 
-from hashlib import blake2b
-from typing import TYPE_CHECKING
-
 from onward.config import AgentSettings
 from onward.core.boot import FRAME, is_sent, write_boot
 from onward.core.briefing import OPENING_MESSAGES
 from onward.core.entries import Boot, BootFile, Flush, Saved
-from onward.core.errors import InputError, WorkspaceError
+from onward.core.errors import WorkspaceError
 from onward.core.frames import nest
-from onward.core.jsontext import to_bytes
+from onward.core.lanes import lane_of
 from onward.core.tokens import estimate_tokens
 from onward.core.view import View
 from onward.engine.conversation import Conversation
 from onward.engine.envelope import Envelope
 from onward.engine.prompting import prompt
-from onward.memory.location import find_workspace, is_same_folder
+from onward.memory.location import Holder, find_workspace, is_same_folder
 from onward.memory.workspace import Workspace
-from onward.store.directory import Directory
-from onward.wire.end_user import end_user
-
-if TYPE_CHECKING:
-    from onward.engine.turn import Request
+from onward.store.directory import LIBRARY, Directory, Record
 
 MCP_MARK = "onward_search"
 _MCP_SERVER_MARK = "mcp__onward"
@@ -48,30 +41,11 @@ class Memory:
 
     def locate(self) -> None:
         """Find the workspace of whoever owns the session now."""
-        self.owner = owner = self._directory.owner(self._conversation.id)
+        record = self._directory.record(self._conversation.id)
+        self.owner = record.owner
         if self._by_default is not None:
-            digests = (each[:8].hex() for each in owner)
-            self.workspace = find_workspace(self._agent, self._settings, *digests, by_default=self._by_default)
-
-    def meet(self, request: "Request") -> None:
-        """A session's notes go to one end user. In the gateway, the one that a request names has chosen the session."""
-        if not self.workspace or self.owner.credential:
-            return
-        name, known, conversation = end_user(request.envelope), self.owner.end_user, self._conversation
-        # Unsalted, since a store in memory has a new salt on each run and the folder must be found again.
-        digest = blake2b(to_bytes(name), digest_size=16).digest() if name else b""
-        if digest == known:
-            return
-        if (digest and known) or (
-            conversation.log.nodes and not conversation.overlap(request.wire, request.envelope, request.history).branch
-        ):
-            raise InputError(
-                f"The session {conversation.key} keeps the notes of another end user than this request names. "
-                "Give each end user a session of their own, and name them in all of its requests."
-            )
-        if digest:
-            self._directory.name_end_user(conversation.id, digest)
-            self.locate()
+            holder = holder_of(record, self._conversation.key)
+            self.workspace = find_workspace(self._agent, self._settings, holder, is_local=self._by_default)
 
     def boot(self, view: View, envelope: Envelope, max_tokens: int) -> Boot | None:
         """Return the files frozen for this cut, or else the files as they are now. A side call gets none."""
@@ -109,8 +83,8 @@ class Memory:
 
     def appendix(self, view: View, envelope: Envelope, boot: Boot | None) -> str:
         texts = [boot.text if boot else ""]
-        if self.owner.credential and self._conversation.thread.is_main and _offers_mcp(view, envelope):
-            handle = self._directory.handle(self._conversation.id, view.branch.ids[0])
+        if self.owner.account != LIBRARY and self._conversation.thread.is_main and _offers_mcp(view, envelope):
+            handle = self._directory.handle(self._conversation.id, lane_of(self._conversation.log, view.branch))
             texts.append(nest("session", prompt("handle", handle=handle)))
         return "\n\n".join(filter(None, texts))
 
@@ -145,6 +119,14 @@ class Memory:
             max_tokens=max_tokens,
         )
         return text, files + skipped
+
+
+def holder_of(record: Record, key: str) -> Holder:
+    end_user = record.owner.end_user[:8].hex() if record.is_named else ""
+    if record.owner.account == LIBRARY:
+        return Holder("", end_user, key)
+    # In the gateway, a key that has been freed may next be another person's.
+    return Holder(record.owner.account[:8].hex(), end_user, f"{key} {record.created_at!r}")
 
 
 def _offers_mcp(view: View, envelope: Envelope) -> bool:

@@ -16,7 +16,7 @@ from onward.engine.replay.provider import Provider, SimulatedResolver
 from onward.engine.replay.scenario import Scenario, Step
 from onward.engine.replay.score import Result, Scorer
 from onward.engine.turn import Turn
-from onward.memory.location import find_workspace
+from onward.memory.location import Holder, find_workspace
 from onward.memory.workspace import NOTES_FOLDER, Workspace
 from onward.store import MEMORY, Store
 from onward.wire.base import Reply
@@ -123,7 +123,7 @@ async def player(
 ) -> AsyncIterator[Player]:
     """The engine gets a store in memory and a copy of the workspace, so that a replay changes nothing."""
     with TemporaryDirectory() as folder, closing(Store(MEMORY)) as store:
-        if workspace := find_workspace(agent, settings, "", "", by_default=False):
+        if workspace := find_workspace(agent, settings, Holder("", "", ""), is_local=False):
             _copy_boot_files(workspace, Path(folder), scenario.steps[0].at)
             settings = settings.model_copy(update={"workspace": folder})
         config = config.model_copy(update={"agents": AgentsSettings(defaults=settings)})

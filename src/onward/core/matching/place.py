@@ -1,0 +1,247 @@
+"""Where a presented history stands in a session's message tree.
+
+A history that begins with a first message of the tree is walked from there. Any other has lost its beginning, or is
+another conversation. What the main line's last request held tells which.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice, pairwise
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from onward.core.entries import Call
+from onward.core.held import Load
+from onward.core.log import Branch, Log
+from onward.core.matching.align import Aligner, Match
+from onward.core.matching.own_summary import is_own_summary
+from onward.core.matching.runs import Run
+from onward.core.message import Message
+
+_LONGEST_HEAD_MESSAGES = 4
+_UNSEEN_EXCHANGES = 10
+"""How many exchanges at the end of a history its client may have answered itself."""
+_REWOUND_EXCHANGES = 2
+_TELLING_RUNS = 4
+_QUOTED_CHARACTERS = 120
+_QUOTABLE_CALLS = 3
+
+
+class Place(Struct, frozen=True):
+    """The history's `runs` follow the stored message `parent`, and `matches` are those that the tree holds.
+
+    `head` is what the client put in place of everything up to `parent`, such as a summary. `replaced` are stored
+    messages after `parent` that it has edited. If it `is_restored`, the model is sent what it left out.
+    """
+
+    parent: int
+    runs: list[Run]
+    matches: list[Match] = []
+    head: list[Message] = []
+    replaced: list[int] = []
+    has_slid: bool = False
+    is_restored: bool = False
+
+
+class Past(NamedTuple):
+    """The main line's newest message, and the latest call on it."""
+
+    head: int
+    call: Call | None
+
+
+def is_one_turn(messages: Sequence[Message]) -> bool:
+    """Whether a history holds no finished exchange: only the newest turn, and perhaps the reply before it."""
+    has_question = False
+    for message, following in pairwise(each for each in messages if each.role != "system"):
+        has_question |= message.role == "user"
+        if has_question and message.role == "assistant" and following.role == "user" and not following.has("result"):
+            return False
+    return True
+
+
+class Placer:
+    """Places one history. A client that `may_be_partial` has named its session, and may send only its newest turn."""
+
+    def __init__(
+        self, log: Log, load: Load, past: Past, messages: Sequence[Message], runs: list[Run], *, may_be_partial: bool
+    ) -> None:
+        self._log = log
+        self._load = load
+        self._head, self._call = past
+        self._runs = runs
+        self._length = len(messages)
+        self._is_one_turn = is_one_turn(messages)
+        self._may_be_partial = may_be_partial
+        self._dropped = past.call.dropped if past.call else 0
+        self._was_one_turn = past.call.is_one_turn if past.call else not log.calls
+
+    def from_root(self) -> Place:
+        return Place(0, self._runs, Aligner(self._log, self._load, self._runs).walk(0))
+
+    def on_main_line(self) -> Place:
+        """Place a history that has the main line's instructions, and so may go on from it."""
+        whole = self.from_root()
+        if not (self._runs and self._head):
+            return whole
+        if whole.matches and _is_complete(whole) and not (self._dropped and self._repeats_opening()):
+            return whole
+        slid = self._slid(self._runs)
+        if slid and self._is_better(slid, whole):
+            return whole if self._began_apart(slid) else self._restored_if_one_turn(slid)
+        if place := self._behind_head(whole):
+            return place
+        if whole.matches:
+            return whole
+        return self._unmatched() or whole
+
+    def _repeats_opening(self) -> bool:
+        return len(self._log.with_fingerprint.get(self._runs[0].messages[0].fingerprint, ())) > 1
+
+    def _is_better(self, slid: Place, whole: Place) -> bool:
+        if len(slid.matches) == len(whole.matches):
+            return self._reaches_head(slid)
+        return len(slid.matches) > len(whole.matches)
+
+    def _began_apart(self, place: Place) -> bool:
+        """Whether a lone message that was taken for a next turn proves to have begun a conversation of its own."""
+        if self._is_one_turn or place.runs[0].is_reply:
+            return False
+        first = place.matches[0].ids[-1]
+        return any(call.head == first and call.is_one_turn and call.dropped for call in self._log.latest_calls())
+
+    def _restored_if_one_turn(self, place: Place) -> Place:
+        is_summary = self._has_own_summary(place.runs[0].messages)
+        if self._is_one_turn and self._may_be_partial and not is_summary:
+            return replace(place, has_slid=False, is_restored=True)
+        return place
+
+    def _slid(self, runs: list[Run]) -> Place | None:
+        """Find the longest match below any message. Of equals, the one that ends where the main line does."""
+        aligner = Aligner(self._log, self._load, runs)
+        best = Place(0, runs)
+        near = list(self._parents_near_head(runs))
+        for parent in dict.fromkeys([*near, *aligner.likely_parents()]):
+            place = Place(parent, runs, aligner.walk(parent), has_slid=True)
+            if len(place.matches) > len(best.matches) and self._is_credible(place, is_near=parent in near):
+                best = place
+                if _is_complete(best):
+                    break
+        return best if best.matches else None
+
+    def _parents_near_head(self, runs: list[Run]) -> Iterator[int]:
+        """Yield where the history would begin if its last reply were the main line's, or one near that."""
+        replies = [index for index, run in enumerate(runs) if run.is_reply]
+        if not replies:
+            return
+        matched = replies[-1] + 1
+        bounds = list(islice(self._run_bounds(), matched + 2 * _REWOUND_EXCHANGES + 1))
+        rewound = range(matched + 2, len(bounds), 2)
+        unseen = range(matched - 2, max(matched - 2 * _UNSEEN_EXCHANGES - 1, 0), -2)
+        yield from (bounds[count] for count in (matched, *rewound, *unseen) if count < len(bounds))
+
+    def _run_bounds(self) -> Iterator[int]:
+        """Yield the last message of each of the main line's runs, backwards from its latest reply."""
+        nodes = self._log.nodes
+        runs = groupby(self._log.ancestry(self._head), lambda node: nodes[node].role == "assistant")
+        for number, (is_reply, run) in enumerate(runs):
+            if number or is_reply:
+                yield next(run)
+
+    def _is_credible(self, place: Place, *, is_near: bool) -> bool:
+        """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
+        if self._reaches_head(place):
+            return True
+        if not self._dropped or self._log.depths[place.parent] == self._dropped:
+            return len(place.matches) > 1
+        replies = (match.ids[-1] for match, run in zip(place.matches, place.runs, strict=False) if run.is_reply)
+        return any(map(self._log.was_relayed, replies)) and (is_near or len(place.matches) >= _TELLING_RUNS)
+
+    def _reaches_head(self, place: Place) -> bool:
+        return place.matches[-1].ids[-1] == next(self._run_bounds(), 0)
+
+    def _behind_head(self, whole: Place) -> Place | None:
+        """Place a history of which all but the first messages are stored: a summary and a tail, or an edit."""
+        opening = [message for run in self._runs for message in run.messages][: _LONGEST_HEAD_MESSAGES + 1]
+        for count in range(1, len(opening)):
+            head = opening[:count]
+            if head[-1].has("call") or head[-1].has("result"):
+                return None
+            place = self._slid(_without_first(self._runs, count))
+            if place and len(place.matches) > len(whole.matches):
+                return self._with_head(place, head)
+        return None
+
+    def _with_head(self, place: Place, head: list[Message]) -> Place | None:
+        log, before = self._log, Branch(self._log.lineage(place.parent))
+        if not self._has_own_summary(head):
+            if any(before.holds(node) for each in head for node in log.with_fingerprint.get(each.fingerprint, ())):
+                return None  # The client has deleted what lay between.
+            if self._is_edit(head, replaced := before.ids[-len(head) :]):
+                parent = log.nodes[replaced[0]].parent
+                return self._restored_if_one_turn(Place(parent, self._runs, replaced=replaced, has_slid=bool(parent)))
+        return replace(place, head=head)
+
+    def _is_edit(self, head: list[Message], stored: list[int]) -> bool:
+        """Whether the head stands for the messages just before the match, and not for all that the client had."""
+        log, start = self._log, self._log.depths[stored[0]] - 1
+        if [each.role for each in head] != [log.nodes[node].role for node in stored]:
+            return False
+        return start == 0 or (start >= self._dropped and self._length >= self._last_length())
+
+    def _last_length(self) -> int:
+        return self._log.depths.get(self._call.head, 0) - self._dropped if self._call else 0
+
+    def _unmatched(self) -> Place | None:
+        """Place a history with no stored reply, if it goes on from the main line all the same."""
+        if (parent := self._parent_of_repeat()) is not None:
+            return self._restored_if_one_turn(Place(parent, self._runs, has_slid=True)) if parent else None
+        following = Place(self._head, self._runs, has_slid=True)
+        if self._has_own_summary(self._runs[0].messages):
+            return following
+        if self._is_one_turn:
+            return self._restored_if_one_turn(following) if self._may_be_partial and self._was_one_turn else None
+        is_full_window = self._may_be_partial and (self._was_one_turn or self._length == self._last_length())
+        return following if self._dropped or is_full_window else None
+
+    def _parent_of_repeat(self) -> int | None:
+        """Return the message before this history's first, if that is the last request's first or last."""
+        log, fingerprint = self._log, self._runs[0].messages[0].fingerprint
+        unanswered = next(self._run_bounds(), 0)
+        for node in reversed(log.with_fingerprint.get(fingerprint, ())):
+            parent = log.nodes[node].parent
+            if node == self._head or (parent == unanswered and log.nodes[self._head].role != "assistant"):
+                return parent
+            if self._was_one_turn and self._dropped:
+                continue  # Such a client says the same thing again in the same way.
+            is_last_question = self._call is not None and node == self._call.head and len(self._runs) > 1
+            if is_last_question or (log.depths[node] == self._dropped + 1 and log.roots[node] == log.roots[self._head]):
+                return parent
+        return None
+
+    def _has_own_summary(self, messages: Sequence[Message]) -> bool:
+        """Whether the client says that one of these is its summary, or it quotes a reply that was just relayed."""
+        texts = [part.text for message in messages if message.role == "user" for part in message.all("text")]
+        if any(map(is_own_summary, texts)):
+            return True
+        if not any(len(text) >= _QUOTED_CHARACTERS for text in texts):
+            return False
+        calls = self._log.latest_calls()[-_QUOTABLE_CALLS:]
+        replies = (node for call in calls for node in self._log.side_replies(call))
+        quotable = (text for node in replies if len(text := self._load(node).text.strip()) >= _QUOTED_CHARACTERS)
+        return any(reply in text for reply in quotable for text in texts)
+
+
+def _is_complete(place: Place) -> bool:
+    return not any(run.is_reply for run in place.runs[len(place.matches) :])
+
+
+def _without_first(runs: list[Run], count: int) -> list[Run]:
+    index = 0
+    while count >= len(runs[index].messages):
+        count -= len(runs[index].messages)
+        index += 1
+    run = runs[index]
+    reset_at = run.reset_at and max(run.reset_at - count, 1)
+    return [replace(run, messages=run.messages[count:], reset_at=reset_at), *runs[index + 1 :]]

@@ -1,0 +1,243 @@
+"""Whether a history that names no session proves that it continues a stored one.
+
+Two people can present the same exchange. A model gives stock replies, and an app answers some questions itself or
+replays one person's reply for the next. So one exchange is never proof. The history is laid against the stored branch
+from its newest known reply backwards, and each exchange adds to a weight by how unlikely it is in that place.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from onward.core.commands import read_answer
+from onward.core.held import Load
+from onward.core.ledger.voice import user_voice
+from onward.core.log import Log
+from onward.core.matching.likeness import gist, is_alike, same_tools, words
+from onward.core.matching.own_summary import is_own_summary
+from onward.core.message import Message
+
+PROOF = 24
+_CERTAIN = 40
+"""A weight at which older exchanges need not be read."""
+_RARE = 6
+"""For an exchange that was relayed in this session, and nowhere else."""
+_STOCK, _ALL_STOCK = 4, 12
+"""For any other exchange that the session holds, and the most for all of them."""
+_QUESTION_BYTES, _LONGEST_QUESTION = 40, 6
+"""A long question is less likely to be a button's or a frequent one. It adds 1 for so many bytes, up to a limit."""
+_OTHER_QUESTION, _OTHER_REPLY, _ALL_DIFFERENCES = 4, 12, 24
+_WHOLE = 6
+"""For a history that starts where the session does and reaches its last exchange, and again if it has all of that."""
+_FAR_BACK = 6
+
+RECENT_EXCHANGES = 24
+"""How many of a history's last exchanges can lead to its session."""
+_SHORTEST_TELLING_QUESTION_BYTES = 25
+_TRIMMED_SHARE = 0.8
+"""Some clients trim an unfinished last sentence."""
+_LONGEST_TURN_MESSAGES = 400
+_SPEAKERS = re.compile(r"\A(?:[^:.,]{1,30}: )+")
+
+_Likeness = Literal["same", "part", "other"]
+
+
+class Exchange(NamedTuple):
+    """A reply, and all that came between it and the reply before."""
+
+    question: list[Message]
+    reply: list[Message]
+
+
+class History(Protocol):
+    @property
+    def unanswered(self) -> list[Message]: ...
+    def exchanges(self, start: int = 0) -> Iterator[Exchange]:
+        """Yield the newest first, leaving out `start` of them."""
+
+
+class Evidence(Struct, kw_only=True):
+    """What a history shares with one branch. `rare` numbers its rare exchanges, from the newest.
+
+    It `is_whole` if it starts where the branch does. It `is_latest` if it holds the main line's end, and `is_recent`
+    if it lacks no more than the last turn, as an edit or a regeneration of that does.
+    """
+
+    rare: list[int] = []
+    rare_weight: int = 0
+    stock_weight: int = 0
+    differences: int = 0
+    is_whole: bool = False
+    is_latest: bool = False
+    is_recent: bool = False
+
+    @property
+    def weight(self) -> int:
+        weight = self.rare_weight + min(self.stock_weight, _ALL_STOCK) - min(self.differences, _ALL_DIFFERENCES)
+        if self.is_whole and self.is_recent:
+            weight += _WHOLE
+        if self.is_whole and self.is_latest:
+            weight += _WHOLE
+        if not (self.is_whole or self.is_recent):
+            weight -= _FAR_BACK
+        return weight
+
+    @property
+    def is_proof(self) -> bool:
+        return bool(self.rare) and self.weight >= PROOF
+
+    @property
+    def is_all(self) -> bool:
+        """Whether the history is the main line from end to end, which is enough if any of it is rare."""
+        return bool(self.rare) and self.is_whole and self.is_latest and not self.differences
+
+
+def spoken(reply: Sequence[Message]) -> str:
+    """Return a reply's words, less any name that a client has put before them."""
+    return _SPEAKERS.sub("", " ".join(filter(None, map(words, reply))))
+
+
+class Weigher:
+    """Weighs a history against a session whose main line ends at `head`.
+
+    `is_rare` says whether the history's exchange of this number was relayed in the session and nowhere else.
+    """
+
+    def __init__(self, log: Log, load: Load, head: int, history: History, is_rare: Callable[[int], bool]) -> None:
+        self._log = log
+        self._load = load
+        self._head = head
+        self._history = history
+        self._is_rare = is_rare
+
+    def weigh(self, *, reads_all: bool = False) -> Evidence:
+        """Return the strongest evidence. Unless it `reads_all`, it looks for no difference behind a certain match."""
+        best = Evidence()
+        for number, reply in self._anchors():
+            evidence = self._from(number, reply, reads_all)
+            if evidence.is_proof:
+                return evidence
+            best = max(best, evidence, key=lambda each: (each.is_all, each.weight))
+        return best
+
+    def _anchors(self) -> Iterator[tuple[int, int]]:
+        """Pair exchanges of the history with the stored replies that they may be. With no reply yet, that is 0."""
+        latest = next((reply[-1] for _, reply in self._stored(self._head) if reply), 0)
+        for number, exchange in enumerate(islice(self._history.exchanges(), RECENT_EXCHANGES)):
+            if read_answer(exchange.reply[0]):
+                continue
+            same = self._log.with_fingerprint.get(exchange.reply[-1].fingerprint, ())
+            for node in dict.fromkeys(filter(None, (latest, *reversed(same)))):
+                if self._reply_likeness(exchange.reply, next(self._stored(node))[1]) != "other":
+                    yield number, node
+
+    def _from(self, first: int, anchor: int, reads_all: bool) -> Evidence:
+        evidence, stored = Evidence(), self._stored(anchor)
+        self._weigh_ending(evidence, first, anchor)
+        for number, exchange in enumerate(self._history.exchanges()):
+            if read_answer(exchange.reply[0]):
+                # Onward's answer to a command is not in the log, and it names the session.
+                self._count(evidence, number, [], is_rare=self._is_rare(number))
+            elif number >= first:
+                self._compare(evidence, number, exchange, next(stored, ([], [])))
+            is_lost = evidence.differences >= _ALL_DIFFERENCES and number >= first + RECENT_EXCHANGES
+            if is_lost or (evidence.weight >= _CERTAIN and not reads_all):
+                return evidence
+        evidence.is_whole = next(stored, None) is None and bool(exchange.question or self._opens_with_reply(anchor))
+        return evidence
+
+    def _opens_with_reply(self, node: int) -> bool:
+        return self._log.nodes[self._log.roots[node]].role == "assistant"
+
+    def _weigh_ending(self, evidence: Evidence, first: int, anchor: int) -> None:
+        """See what the main line holds after the anchor, and whether the history's next question is that one."""
+        later = list(islice(self._log.ancestry(self._head), _LONGEST_TURN_MESSAGES))
+        if anchor not in later:
+            return
+        turns = list(islice(self._stored(self._head, until=anchor), _LONGEST_TURN_MESSAGES))
+        if not turns:
+            evidence.is_latest = evidence.is_recent = True
+            return
+        *rounds, (question, reply) = turns
+        evidence.is_recent = not any(user_voice(self._load(node)) for asked, _ in rounds for node in asked)
+        following = next(self._history.exchanges(first - 1)).question if first else self._history.unanswered
+        if self._question_likeness(following, question) != "other":
+            evidence.is_latest = not (rounds or reply)
+            evidence.rare_weight += _RARE + _question_weight(following)
+
+    def _compare(self, evidence: Evidence, number: int, given: Exchange, stored: tuple[list[int], list[int]]) -> None:
+        question = self._question_likeness(given.question, stored[0])
+        reply = self._reply_likeness(given.reply, stored[1])
+        if any(is_own_summary(part.text) for message in given.question for part in message.all("text")):
+            return
+        if reply == "other":
+            evidence.differences += _OTHER_REPLY
+        elif question == "other":
+            evidence.differences += _OTHER_QUESTION
+        else:
+            # Many replies begin alike, so one that was cut off leaves its question to tell.
+            is_telling = question == "same" and _size_bytes(given.question) >= _SHORTEST_TELLING_QUESTION_BYTES
+            is_rare = (reply == "same" or is_telling) and self._is_rare(number)
+            self._count(evidence, number, given.question, is_rare=is_rare)
+
+    def _count(self, evidence: Evidence, number: int, question: list[Message], *, is_rare: bool) -> None:
+        if is_rare:
+            evidence.rare.append(number)
+            evidence.rare_weight += _RARE + _question_weight(question)
+        else:
+            evidence.stock_weight += _STOCK
+
+    def _stored(self, node: int, until: int = 0) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield the ids of each question and its reply, backwards from a message. The first may have no reply."""
+        nodes, reply = self._log.nodes, list[int]()
+        said = (each for each in iter(self._log.ancestry(node).__next__, until) if nodes[each].role != "system")
+        for is_reply, turn in groupby(said, lambda each: nodes[each].role == "assistant"):
+            if is_reply:
+                reply = list(turn)[::-1]
+            else:
+                yield list(turn)[::-1], reply
+                reply = []
+        if reply:
+            yield [], reply
+
+    def _has_fingerprints(self, given: list[Message], stored: list[int]) -> bool:
+        return [each.fingerprint for each in given] == [self._log.nodes[node].fingerprint for node in stored]
+
+    def _reply_likeness(self, given: list[Message], ids: list[int]) -> _Likeness:
+        if self._has_fingerprints(given, ids):
+            return "same"
+        stored = list(map(self._load, ids))
+        if not (stored and same_tools(*(tuple(p for each in turn for p in each.parts) for turn in (given, stored)))):
+            return "other"
+        said, known = spoken(given), spoken(stored)
+        if said == known:
+            return "same"
+        if not (said and known.startswith(said)):
+            return "other"
+        return "same" if len(said) >= _TRIMMED_SHARE * len(known) else "part"
+
+    def _question_likeness(self, given: list[Message], ids: list[int]) -> _Likeness:
+        """A question is a part if the client has added retrieved text or a note to it, or taken them away."""
+        if self._has_fingerprints(given, ids):
+            return "same"
+        if not given:
+            return "part"
+        stored = list(map(self._load, ids))
+        if len(given) == len(stored) and all(map(is_alike, given, stored)):
+            return "same"
+        if not same_tools(*(tuple(part for each in turn for part in each.parts) for turn in (given, stored))):
+            return "other"
+        short, long = sorted((" ".join(filter(None, map(gist, turn))) for turn in (given, stored)), key=len)
+        is_regrouped = len(given) != len(stored)
+        return "part" if short in long and (is_regrouped or 0 < len(short) < len(long)) else "other"
+
+
+def _size_bytes(question: list[Message]) -> int:
+    return sum(len(words(message).encode(errors="replace")) for message in question)
+
+
+def _question_weight(question: list[Message]) -> int:
+    return min(_size_bytes(question) // _QUESTION_BYTES, _LONGEST_QUESTION)

@@ -1,0 +1,52 @@
+"""Which replies have been relayed in which session, as digests."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onward.store.database import Statement
+from onward.store.store import Store
+
+NO_REPLY = bytes(16)
+"""Stands for the reply to a request that ended without one."""
+_ROWS = 12
+_NOTE = "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+
+
+class Trace(NamedTuple):
+    """Digests of a reply, of the first message of its history, and of the message that it answered."""
+
+    reply: bytes
+    opening: bytes
+    question: bytes
+
+
+class Replies:
+    def __init__(self, store: Store) -> None:
+        self._db = store.db
+
+    def holders(self, trace: Trace) -> list[int]:
+        """Return the sessions that hold a reply, if it was relayed only once, or only once for this question."""
+        query = "SELECT session, is_copy FROM replies WHERE reply = ? {} LIMIT ?"
+        rows = self._db.query(query.format(""), (trace.reply, _ROWS))
+        if _is_stock(rows):
+            rows = self._db.query(query.format("AND question = ?"), (trace.reply, trace.question, _ROWS))
+        return [] if _is_stock(rows) else sorted({session for session, _ in rows}, reverse=True)
+
+    def note(self, session: int, traces: Sequence[Trace], *, is_main: bool) -> None:
+        statements: list[Statement] = [(_NOTE, (*each, session, 0)) for each in traces if each.reply != NO_REPLY]
+        if is_main:
+            statements.append(("UPDATE sessions SET last_reply = ? WHERE id = ?", (b"".join(traces[-1]), session)))
+        self._db.batch(statements)
+
+    def copy(self, session: int, traces: Iterable[Trace]) -> None:
+        if statements := [(_NOTE, (*each, session, 1)) for each in traces]:
+            self._db.batch(statements)
+
+    def claim(self, session: int) -> bool:
+        """Take up a session, unless a request that looks the same has done so and is still under way."""
+        query = "UPDATE sessions SET last_reply = NULL WHERE id = ? AND last_reply IS NOT NULL RETURNING 1"
+        return bool(self._db.once(lambda: self._db.query(query, (session,))))
+
+
+def _is_stock(rows: list[tuple[int, int]]) -> bool:
+    return len(rows) == _ROWS or sum(not is_copy for _, is_copy in rows) > 1
