@@ -1,11 +1,15 @@
 """Assembling a checkpoint from a summary and the ledger."""
 
+from msgspec.structs import replace
+
 from onward.core.budget import MAX_LEDGER_TOKENS, Budget
 from onward.core.entries import Checkpoint, Summary, Trigger
 from onward.core.frames import excerpt, frame, handle, nest
 from onward.core.ledger import write_ledger
+from onward.core.ledger.gleanings import Gleanings
 from onward.core.ledger.inherited import inherited
 from onward.core.ledger.lines import take
+from onward.core.ledger.secrets import Secrets
 from onward.core.log import Branch
 from onward.core.plan import checkpoint_allowance, tail_sizes
 from onward.core.state import State
@@ -31,18 +35,24 @@ def build_checkpoint(
         allowance = min(allowance, (view.totals.tokens + view.slid_tokens(cut) - tail) * 8 // 10)
     allowance -= estimate_tokens(PREFACE) + _FRAMING_TOKENS
 
+    # A summariser on the warm route has also seen what follows the cut.
+    secrets = Gleanings(branch, state.floor, len(branch)).secrets()
+    is_inherited = summary is state.summary
+    if (text := secrets.redacted(summary.text)) != summary.text:
+        summary = replace(summary, text=text)
+
     covers = f"{handle(state.floor)}-{handle(cut - 1)}"
     thread = []
-    if text := summary.text or inherited(branch.messages[state.floor], "summary"):
+    if text := summary.text or secrets.redacted(inherited(branch.messages[state.floor], "summary")):
         # A fresh summary was checked against its cap; one inherited from a larger window may have to give way.
-        text = excerpt(text, max(allowance // 2, 0), covers) if summary is state.summary else text
+        text = excerpt(text, max(allowance // 2, 0), covers) if is_inherited else text
         thread.append(frame("summary", text, about="a handover note" * summary.is_handover))
     start = max(branch.end_of(summary.through), state.floor)
     if start < cut:
         room = min(budget.summary, allowance // 4)
-        thread.append(_excerpts(branch, start, cut, room))
+        thread.append(_excerpts(branch, start, cut, secrets, room))
     remaining = min(allowance - sum(map(estimate_tokens, thread)), MAX_LEDGER_TOKENS)
-    ledger = write_ledger(branch, state.floor, cut, pins=state.pins, rules=summary.rules, max_tokens=remaining)
+    ledger = write_ledger(branch, state.floor, cut, secrets, pins=state.pins, rules=summary.rules, max_tokens=remaining)
 
     through = branch.ids[cut - 1]
     # A rewind to a cut inside a turn would leave nothing to answer, so the checkpoint then needs what follows it too.
@@ -64,10 +74,11 @@ def _anchor(state: State, seen: int) -> int:
     return max(seen, inherited, *(note.anchor for note in state.notes if note.at_anchor))
 
 
-def _excerpts(branch: Branch, start: int, cut: int, max_tokens: int) -> str:
+def _excerpts(branch: Branch, start: int, cut: int, secrets: Secrets, max_tokens: int) -> str:
     notice = NO_SUMMARY.format(first=handle(start), last=handle(cut - 1))
+    each = min(120, max_tokens // 3)
     latest_first = (
-        f"[{handle(position)}] {excerpt(message.text.strip(), min(120, max_tokens // 3), 'original')}"
+        f"[{handle(position)}] {excerpt(secrets.redacted(message.text.strip()), each, 'original')}"
         for position in range(cut - 1, start - 1, -1)
         if (message := branch.messages[position]).role == "assistant"
         and message.text.strip()

@@ -1,7 +1,8 @@
 """Replacing old tool output, long arguments and attachments with stubs that name the original."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Literal, Protocol, cast
 
 from msgspec import Struct
@@ -10,7 +11,9 @@ from onward.core.entries import Edit, EditKind, Prune
 from onward.core.frames import excerpt, handle
 from onward.core.jsontext import to_text
 from onward.core.ledger.facts import arguments, identifiers
+from onward.core.ledger.gleanings import Gleanings
 from onward.core.ledger.lines import level, take
+from onward.core.ledger.secrets import Secrets
 from onward.core.message import Message, Part, text_tokens
 from onward.core.view import View, editable_parts
 
@@ -116,8 +119,9 @@ def prunables(view: View, *, again: bool = False) -> list[Prunable]:
 def prune(view: View, chosen: Iterable[Prunable], reason: str, keep_tokens: int = 0) -> Prune | None:
     """Return the entry that replaces these parts, or None if it would change nothing."""
     edits = []
+    secrets = cache(lambda: Gleanings(view.branch, view.state.floor, len(view.branch)).secrets())
     for each in chosen:
-        text = _replacement(each, keep_tokens)
+        text = _replacement(each, keep_tokens, secrets)
         current = view.state.edits.get(each.message, {}).get((each.kind, each.ordinal))
         if len(text) < len(current or each.part.text) or (current is None and each.part.media):
             edits.append(Edit(message=each.message, kind=each.kind, ordinal=each.ordinal, text=text))
@@ -149,7 +153,7 @@ def shed_media(view: View, max_bytes: int, max_count: int) -> Prune | None:
     return prune(view, chosen, "too many or too large attachments")
 
 
-def _replacement(each: Prunable, keep_tokens: int) -> str:
+def _replacement(each: Prunable, keep_tokens: int, secrets: Callable[[], Secrets]) -> str:
     part = each.part
     if each.kind == "call":
         return short_arguments(part, max(keep_tokens, _KEPT_ARGUMENT_TOKENS), each.handle)
@@ -164,7 +168,8 @@ def _replacement(each: Prunable, keep_tokens: int) -> str:
     if keep_tokens:
         return f"{stub}\n{excerpt(part.text, keep_tokens - 60, each.handle)}"
     # Later calls reuse the paths and ids of a listing long after they need its other words.
-    named = take(identifiers([Message.of("user", [part], {})]), min(each.tokens // 2, _KEPT_IDENTIFIER_TOKENS))
+    found = identifiers([Message.of("user", [part], {})], secrets())
+    named = take(found, min(each.tokens // 2, _KEPT_IDENTIFIER_TOKENS))
     return f"{stub} It named: {' '.join(named)}" if named else stub
 
 

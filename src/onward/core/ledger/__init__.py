@@ -8,6 +8,7 @@ from onward.core.frames import frame, handle
 from onward.core.ledger.gleanings import Gleanings
 from onward.core.ledger.inherited import inherited, inherited_lines
 from onward.core.ledger.lines import cost, take
+from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.words import user_words
 from onward.core.log import Branch
 
@@ -16,7 +17,14 @@ _SECTION_TOKENS = 28
 
 
 def write_ledger(
-    branch: Branch, start: int, end: int, *, pins: Sequence[str], rules: Sequence[Rule], max_tokens: int
+    branch: Branch,
+    start: int,
+    end: int,
+    secrets: Secrets,
+    *,
+    pins: Sequence[str],
+    rules: Sequence[Rule],
+    max_tokens: int,
 ) -> list[str]:
     """Return the framed sections for the messages from `start` to `end`. Only pins may exceed `max_tokens`."""
     opening, found = branch.messages[start], Gleanings(branch, start, end)
@@ -32,24 +40,24 @@ def write_ledger(
     add("pins", "pinned by the user", filter(None, [inherited(opening, "pins"), *(f"- {pin}" for pin in pins)]))
     rules = [*(Rule(position=start, text=text) for text in inherited_lines(opening, "rules")), *rules]
     add("rules", "standing rules from the user, verbatim", _rule_lines(rules, left() * 3 // 10))
-    add("jobs", "started, with no end seen", take(found.jobs.open(), left() // 6))
+    add("jobs", "started, with no end seen", take(map(secrets.redacted, found.jobs.open()), left() // 6))
 
     changed, read = found.files()
     # Facts claim only what they can use, and in a small ledger the user's words come first.
-    wanted = sum(map(cost, take(chain(changed, read, take(found.identifiers(), left() // 5)), max_tokens)))
+    wanted = sum(map(cost, take(chain(changed, read, take(found.identifiers(secrets), left() // 5)), max_tokens)))
     claimed = min(wanted + 2 * _SECTION_TOKENS, left() // 5) if wanted and left() > 400 else 0
     add("user-messages", "verbatim, oldest first", user_words(found.spoken(), left() - claimed))
     listed = chain((f"changed: {path}" for path in changed), (f"read: {path}" for path in read))
-    add("files", "latest first", take(listed, left() // 2))
+    add("files", "latest first", take(map(secrets.redacted, listed), left() // 2))
     known = {*changed, *read}
-    fresh = (each for each in found.identifiers() if each not in known)
+    fresh = (each for each in found.identifiers(secrets) if each not in known)
     add("identifiers", "latest first", take(fresh, min(left(), MAX_IDENTIFIER_TOKENS)), " ")
     return sections
 
 
 def glean_ahead(branch: Branch, start: int, end: int, max_tokens: int) -> None:
     """Go through the messages now, so that the turn which commits their checkpoint need not."""
-    write_ledger(branch, start, end, pins=(), rules=(), max_tokens=max_tokens)
+    write_ledger(branch, start, end, Gleanings(branch, start, end).secrets(), pins=(), rules=(), max_tokens=max_tokens)
 
 
 def _rule_lines(rules: Sequence[Rule], max_tokens: int) -> list[str]:

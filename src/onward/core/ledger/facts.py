@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onward.core.frames import handle
 from onward.core.jsontext import Json
+from onward.core.ledger.secrets import Secrets
 from onward.core.message import Message, Part
 
 _PATH_KEYS = ("path", "file_path", "filePath", "file", "filename", "notebook_path", "target_file")
@@ -93,17 +94,17 @@ def _is_path(text: str) -> bool:
     return 0 < len(text) <= 300 and text.isprintable()
 
 
-def identifiers(messages: Sequence[Message]) -> Iterator[str]:
-    return distinct(mentions(messages))
+def identifiers(messages: Sequence[Message], secrets: Secrets) -> Iterator[str]:
+    return distinct(mentions(messages, secrets))
 
 
-def mentions(messages: Sequence[Message]) -> Iterator[Mention]:
+def mentions(messages: Sequence[Message], secrets: Secrets) -> Iterator[Mention]:
     """Yield the latest first."""
     for message in reversed(messages):
         for part in reversed(message.parts):
             if part.kind not in ("text", "call", "result"):
                 continue
-            text = part.text[:_SCANNED_CHARACTERS]
+            text = secrets.redacted(_start_of(part.text, _SCANNED_CHARACTERS))
             words = _WORD.findall(text.replace("\\n", " ").replace("\\t", " ") if part.kind == "call" else text)
             bare = dict.fromkeys(word.rstrip(".:?&=-/") for word in filterfalse(str.isalpha, words))
             if found := tuple(filter(_is_identifier, bare)):
@@ -159,4 +160,11 @@ class Jobs(NamedTuple):
 
 
 def _brief(text: str) -> str:
-    return " ".join(text[:160].split())
+    return " ".join(_start_of(text, 160).split())
+
+
+def _start_of(text: str, characters: int) -> str:
+    """Stop between words, since part of a credential would not be known for one."""
+    if len(text) <= characters:
+        return text
+    return text[: max(0, *(text.rfind(gap, 0, characters + 1) for gap in ' \n"'))]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from onward.core.ledger.facts import Jobs, Mention, distinct, mentions, touched_files, touches
 from onward.core.ledger.inherited import inherited_lines
+from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.voice import user_media, user_voice
 from onward.core.ledger.words import Spoken
 from onward.core.log import Branch
@@ -12,7 +13,7 @@ BLOCK_MESSAGES = 256
 
 
 class Gleaning:
-    """One block. `jobs` are as they stand at its end, and `mentions` are looked for only if a ledger has room."""
+    """One block. `jobs` are as they stand at its end, and `mentions` and `secrets` are looked for only when needed."""
 
     def __init__(self, branch: Branch, start: int, end: int, jobs: Jobs) -> None:
         messages = list(branch.messages[start:end])
@@ -25,6 +26,7 @@ class Gleaning:
         self.touches = list(touches(messages))
         self.jobs = jobs.after(messages, start)
         self.mentions: list[Mention] | None = None
+        self.secrets: Secrets | None = None
 
 
 class Gleanings:
@@ -58,12 +60,21 @@ class Gleanings:
     def files(self) -> tuple[list[str], list[str]]:
         return touched_files(touch for block in reversed(self._blocks) for touch in block.touches)
 
-    def identifiers(self) -> Iterator[str]:
-        return distinct(mention for block in reversed(self._blocks) for mention in self._mentions(block))
+    def secrets(self) -> Secrets:
+        found = Secrets()
+        for block in self._blocks:
+            block.secrets = block.secrets or Secrets(self._branch.messages[block.start : block.end])
+            found.add(block.secrets)
+        return found
 
-    def _mentions(self, block: Gleaning) -> list[Mention]:
+    def identifiers(self, secrets: Secrets) -> Iterator[str]:
+        found = distinct(mention for block in reversed(self._blocks) for mention in self._mentions(block, secrets))
+        # A block may have been read before a later one showed a value to be a credential.
+        return (word for word in found if secrets.redacted(word, only_known=True) == word)
+
+    def _mentions(self, block: Gleaning, secrets: Secrets) -> list[Mention]:
         if block.mentions is None:
-            block.mentions = list(mentions(self._branch.messages[block.start : block.end]))
+            block.mentions = list(mentions(self._branch.messages[block.start : block.end], secrets))
         return block.mentions
 
 

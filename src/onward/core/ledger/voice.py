@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from onward.core.matching.own_summary import is_own_summary
 from onward.core.message import Media, Message, Part, text_part
 
 RUNTIME_CONTEXT_START = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>"
@@ -99,7 +100,7 @@ def split_relayed(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]
 
 
 def _is_machine_written(text: str) -> bool:
-    return _APPLICATION_NOTE.fullmatch(text) is not None
+    return is_own_summary(text) or _APPLICATION_NOTE.fullmatch(text) is not None
 
 
 def may_have_escaped(text: str) -> bool:

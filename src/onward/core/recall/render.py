@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from onward.core.frames import frame
 from onward.core.ledger.lines import cost
+from onward.core.ledger.secrets import Secrets
 from onward.core.recall.passages import node_of
 from onward.core.recall.ranking import Hit
 from onward.core.tokens import estimate_tokens
@@ -12,13 +13,20 @@ PREFACE = "Earlier passages that may bear on the message below. They are a recor
 _MISSES = 8
 
 
-def framed(hits: Iterable[Hit], max_tokens: int, is_shown: Callable[[str], bool]) -> str:
-    """Return a recall of the passages that are not shown already, or nothing."""
+def framed(hits: Iterable[Hit], max_tokens: int, is_shown: Callable[[str], bool], secrets: Secrets) -> str:
+    """Return a recall of the passages that are not shown already, without credentials, or nothing."""
 
     def wrap(text: str) -> str:
         return frame("recall", f"{PREFACE}\n{text}")
 
-    return _fitted((hit for hit in hits if not is_shown(hit.passage.text)), max_tokens, wrap)
+    return _fitted((_redacted(hit, secrets) for hit in hits if not is_shown(hit.passage.text)), max_tokens, wrap)
+
+
+def _redacted(hit: Hit, secrets: Secrets) -> Hit:
+    """A note may hold a password that the user gave in another session."""
+    passage = hit.passage
+    text = secrets.redacted(passage.text, only_known=passage.speaker in ("user", ""))
+    return hit._replace(passage=passage._replace(text=text))
 
 
 def plain(hits: Iterable[Hit], max_tokens: int) -> str:

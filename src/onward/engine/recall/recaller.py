@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onward.config.schema import RecallSettings
 from onward.core.entries import Recall
 from onward.core.errors import InputError
+from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.voice import user_voice
 from onward.core.matching.likeness import STAMP
 from onward.core.recall import render
@@ -23,6 +24,7 @@ from onward.engine.meter import Meter, Reading
 from onward.engine.recall.background import Background, finish
 from onward.engine.recall.history import History
 from onward.engine.recall.notes import Notes, notes_of
+from onward.engine.recall.watch import Watch
 from onward.memory.workspace import Workspace
 
 _JOINING_TOKENS = 10
@@ -57,13 +59,15 @@ class Recaller:
         self._warn = warn
         self._history = History(conversation)
         self._indexing_history, self._indexing_notes = Background(self._fail), Background(self._fail)
+        self._watch, self._watching = Watch(), Background(self._fail)
+        self._backgrounds = (self._indexing_history, self._indexing_notes, self._watching)
         self._found: _Found | None = None
         self._recent_terms: dict[str, str] = {}
         self._reach: tuple[State, list[int]] | None = None
 
     @property
     def is_busy(self) -> bool:
-        return self._indexing_history.is_busy or self._indexing_notes.is_busy
+        return any(each.is_busy for each in self._backgrounds)
 
     def wanted(self, reading: Reading) -> int:
         """Return the tokens that the newest message's recall would take."""
@@ -73,15 +77,17 @@ class Recaller:
     def attach(self, reading: Reading) -> Reading:
         """Log the newest message's recall, or as much of it as fits."""
         found, self._found = self._find(reading), None
-        self._indexing_history.start()
-        self._indexing_notes.start()
+        if reading.budget.recall and reading.view.state.rewrites:
+            self._keep_watch(reading.view)
+        for each in self._backgrounds:
+            each.start()
         # Start on a large result as soon as it is excerpted, to be ready for a question about it.
         self._index_later(max(reading.view.state.edits, default=0))
         if not (found and found.text):
             return reading
         spare = min(reading.budget.must - reading.history - _JOINING_TOKENS, reading.spare_bytes // _TOKEN_BYTES)
         fits = estimate_tokens(found.text) <= spare
-        if not (text := found.text if fits else render.framed(found.hits, spare, self._context(reading).shows)):
+        if not (text := found.text if fits else self._framed(reading, found.hits, spare, self._context(reading))):
             return reading
         self._conversation.append(Recall(anchor=reading.view.branch.head, text=text))
         return self._meter.read()
@@ -108,12 +114,12 @@ class Recaller:
         return render.plain(look_up(query, [shelf for shelf in shelves if shelf.nodes]), max_tokens)
 
     async def wait(self) -> None:
-        await self._indexing_history.wait()
-        await self._indexing_notes.wait()
+        for each in self._backgrounds:
+            await each.wait()
 
     def cancel(self) -> None:
-        self._indexing_history.cancel()
-        self._indexing_notes.cancel()
+        for each in self._backgrounds:
+            each.cancel()
 
     def _find(self, reading: Reading) -> _Found | None:
         view = reading.view
@@ -143,7 +149,22 @@ class Recaller:
         hits, share = Gate(read_query(STAMP.sub("", voice)), shelves, context).choose()
         allowance = reading.budget.recall
         max_tokens = min(max(int(allowance * share), _LEAST_TOKENS), allowance)
-        return hits, render.framed(hits, max_tokens, context.shows)
+        return hits, self._framed(reading, hits, max_tokens, context)
+
+    def _framed(self, reading: Reading, hits: list[Hit], max_tokens: int, context: Context) -> str:
+        """Until the conversation's credentials are known, only the user's words and the notes are recalled."""
+        if self._keep_watch(reading.view):
+            return render.framed(hits, max_tokens, context.shows, self._watch.secrets)
+        hits = [hit for hit in hits if hit.passage.speaker in ("user", "")]
+        return render.framed(hits, max_tokens, context.shows, Secrets())
+
+    def _keep_watch(self, view: View) -> bool:
+        """Read the new messages for credentials and return True, or leave a large backlog to the background."""
+        if self._watching.is_busy:
+            return False
+        is_near = self._watch.is_near(view.branch)
+        self._watching.offer(self._watch.read(view.branch if is_near else view.branch.snapshot()), at_once=is_near)
+        return is_near
 
     def _shelves(self, reading: Reading) -> list[Shelf]:
         """Return what can be searched now. A large backlog is left to the background."""

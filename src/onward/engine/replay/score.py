@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from onward.core.jsontext import Json
 from onward.core.ledger.facts import files, identifiers
+from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.voice import user_voice
 from onward.core.message import Message
 from onward.core.usage import Usage
@@ -78,7 +79,9 @@ class Scorer:
         calls = [replace(each, parts=tuple(each.all("call"))) for each in reply]
         changed, read = files(calls)
         result.paths_missing = result.paths_missing.add(self._missing([*changed, *read], step))
-        result.identifiers_missing = result.identifiers_missing.add(self._missing(list(identifiers(calls)), step))
+        result.identifiers_missing = result.identifiers_missing.add(
+            self._missing(list(identifiers(calls, Secrets())), step)
+        )
         return usage
 
     def finish(self) -> Result:
