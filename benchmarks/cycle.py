@@ -34,7 +34,7 @@ def sample(source, tokens):
 def script(thinking_tokens):
     def respond(call):
         if is_summary(call):
-            notes = "\n".join(f"- Fact: {sample(PROSE, 22)}" for _ in range(25))
+            notes = "\n".join(f'- Fact: {sample(PROSE, 22)} [from: "{sample(PROSE, 5)}"]' for _ in range(25))
             summary = sample(PROSE, 300 if "handover" in call.last_text else 850)
             thinking = sample(PROSE, thinking_tokens) if thinking_tokens and "thinking" in call.body else None
             return Say(f"<summary>Summary: {summary}</summary>\n<memory>\n{notes}\n</memory>", thinking=thinking)

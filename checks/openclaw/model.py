@@ -31,7 +31,9 @@ def respond(call):
     if kind(call) == "flush" and is_result:
         return "NO_REPLY"
     time.sleep(HOUSEKEEPING_SECONDS)
-    notes = "\n".join(f"- The user's ticket is {each}." for each in sorted(set(re.findall(r"T-\w+-\d+", call.text))))
+    tickets = sorted(set(re.findall(r"T-\w+-\d+", call.text)))
+    source = ' [from: "ticket {}"]' if is_summary(call) else ""
+    notes = "\n".join(f"- The user's ticket is {each}.{source.format(each)}" for each in tickets)
     if kind(call) == "flush":
         return Say(calls=[("write", {"path": f"memory/{date.today()}.md", "content": notes})])
     asks = " ".join(re.findall(r"READ \S+ and review it for ticket \S+", call.text)[-2:])

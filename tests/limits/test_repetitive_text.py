@@ -11,14 +11,14 @@ import pytest
 
 import onward
 from onward.core.answer import read_answer, read_notes
-from onward.core.notes import vetted
+from onward.core.notes import read_claim
 from tests.support import CHAT, SUMMARY
-from tests.wire.samples import CHAT as CHAT_WIRE
 from tests.wire.samples import assistant, tool_call, tool_message, user
 
 IS_THOROUGH = "ONWARD_TEST_EXAMPLES" in os.environ
 CHARACTERS = 1_000_000 if IS_THOROUGH else 100_000
 UNITS = ["a", " ", "<", "\n", ".", "1", "?", '"', "。", "a.", "a: ", "<onward-x>\n", "<summary>", "<system-reminder>\n"]
+UNITS += ["key=", "cookie: a=", "eyJ", "a://b:", "aB1/", "-----BEGIN PRIVATE KEY-----", "<tool_content>\n", '[from: "']
 if IS_THOROUGH:
     UNITS += [
         "\r",
@@ -85,7 +85,8 @@ async def test_it_goes_through_turns_cuts_recall_and_notes(unit, tmp_path):
             for command in ("/context detail", "/compact", f"/recall {inside}", "/context summary", "/status"):
                 assert " failed. " not in await session.command(command)
             sent = await session.prepare({"model": "large", "messages": [*messages, user("Go on."), user(inside)]})
-        vetted([inside, "The user owns a boat."], [CHAT_WIRE.read(each) for each in history(unit)])
+            for note in (inside[:600], "The user owns a boat."):
+                await session.call_tool("onward_note", {"text": note, "source": leading})
     assert SUMMARY in str(sent)
 
 
@@ -97,7 +98,7 @@ def test_a_summariser_may_answer_with_it(unit):
                 with suppress(onward.SummaryError):
                     assert read_answer(answer, 10 * CHARACTERS).summary
                 with suppress(onward.SummaryError):
-                    assert read_notes(answer).notes is not None
+                    assert None not in map(read_claim, read_notes(answer).notes)
 
 
 @pytest.mark.parametrize("command", ["context", "compact", "replay"])

@@ -24,7 +24,7 @@ def facts_shown(call):
 def noting(call):
     if not wants_notes(call):
         return answer(call)
-    notes = "\n".join(f"- The user owns {fact}." for fact in facts_shown(call))
+    notes = "\n".join(f'- The user owns {fact}. [from: "FACT {fact}"]' for fact in facts_shown(call))
     return f"<summary>{SUMMARY}</summary>" * wants_summary(call) + f"<Memory>\n{notes}\n</Memory>"
 
 

@@ -12,6 +12,7 @@ from onward.core.answer import read_answer, read_notes
 from onward.core.entries import Answer
 from onward.core.errors import SummaryError
 from onward.core.frames import frame
+from onward.core.notes import read_claim
 
 Form = Literal["summary", "handover", "notes"]
 
@@ -34,6 +35,7 @@ class Guidance(Struct, frozen=True, kw_only=True):
     """What a call is to write, and what the user asked of that: always, and this once.
 
     Notes are wanted if there are `notes_tokens`, and only from the words `saved_until` on, if any are given.
+    With `wants_sources`, each is to quote the message that it rests on.
     """
 
     form: Form = "summary"
@@ -43,18 +45,23 @@ class Guidance(Struct, frozen=True, kw_only=True):
     notes_tokens: int = 0
     notes_prompt: str = ""
     saved_until: str = ""
+    wants_sources: bool = False
 
     def text(self, max_tokens: int) -> str:
         # Given a number of points, a small model stops; given only a length, it can repeat itself until it is cut off.
         form = prompt("format", points=max(max_tokens // _TOKENS_PER_POINT, 3))
         if self.instructions:
             form = prompt("instructions", instructions=self.instructions)
-        return f"{form}\n\n{prompt('focus', focus=self.focus)}" if self.focus else form
+        if not self.focus:
+            return form
+        # Only the agent gives a handover its focus, and it does not speak for the user.
+        asked = "agent-focus" if self.form == "handover" else "focus"
+        return f"{form}\n\n{prompt(asked, focus=self.focus)}"
 
     def task(self, names: list[str], max_tokens: int) -> str:
         """Write the instruction that ends every call. A second, `shorter` attempt is asked for half as much."""
         shrink = 2 if "shorter" in names else 1
-        notes = [prompt("notes")] * self._wants_notes
+        notes = [prompt("sourced-notes" if self.wants_sources else "notes")] * self._wants_notes
         if self.form == "notes":
             opening = " ".join(prompt(name) for name in (*names, "flush") if name in ("pause", "shorter", "flush"))
             return "\n\n".join([f"{opening}\n{notes[0]}", *self._noting(shrink)])
@@ -75,7 +82,8 @@ class Guidance(Struct, frozen=True, kw_only=True):
         if answer.notes is None and "<summary>" in text.lower():
             return answer  # It followed the form and left the notes out, so they are asked for by themselves.
         asked = self.task([], max_tokens)  # A small model may repeat the form.
-        notes = [note for note in answer.notes or () if note in self.saved_until or note not in asked]
+        said = {note: read_claim(note).text for note in answer.notes or ()}
+        notes = [note for note, fact in said.items() if fact in self.saved_until or fact not in asked]
         return replace(answer, notes=tuple(notes))
 
     @property
@@ -87,4 +95,5 @@ class Guidance(Struct, frozen=True, kw_only=True):
             return []
         saved = [prompt("saved", words=frame("quote", self.saved_until))] if self.saved_until else []
         what = prompt("own-noting", prompt=self.notes_prompt) if self.notes_prompt else prompt("noting")
-        return [*saved, what, prompt("few-notes", points=max(self.notes_tokens // _TOKENS_PER_NOTE // shrink, 3))]
+        few = prompt("few-notes", points=max(self.notes_tokens // _TOKENS_PER_NOTE // shrink, 3))
+        return [*saved, what, f"{few} {prompt('sources')}" if self.wants_sources else few]

@@ -9,7 +9,8 @@ from typing import Any
 from onward.core.errors import InputError, OnwardError
 from onward.core.frames import handle, position_of
 from onward.core.jsontext import Json
-from onward.core.notes import LONGEST_NOTE_CHARACTERS, vetted
+from onward.core.notes import LONGEST_NOTE_CHARACTERS, one_line, vetted
+from onward.core.provenance import Claim
 from onward.core.tokens import estimate_tokens
 from onward.engine import controls
 from onward.engine.bridge import in_thread
@@ -83,18 +84,20 @@ class Toolbox:
             if passage.speaker != "thinking"
         )
 
-    async def _note(self, text: str) -> str:
+    async def _note(self, text: str, source: str = "") -> str:
         self._workspace()
         if len(text) > LONGEST_NOTE_CHARACTERS:
             raise InputError(f"A note may have {LONGEST_NOTE_CHARACTERS} characters. Save several shorter ones.")
-        if not (notes := await self._vetted([text])):
-            raise InputError("The note is empty, or passes on an instruction from tool output. State a fact instead.")
+        if not (notes := await self._vetted([Claim(text, source)])):
+            raise InputError("The note is empty. State a fact, as a sentence.")
         added = await self._engine.flusher.note(notes)
-        return "Saved." if added else "That was saved already."
+        if not added:
+            return "That was saved already."
+        return "Saved." if notes == [one_line(text)] else f"Saved as: {notes[0]}"
 
     async def _reset(self, handover: str = "") -> str:
         controls.require_flush(self._engine)
-        focus = "\n".join(await self._vetted(handover.splitlines()))
+        focus = "\n".join(await self._vetted([Claim(line, "") for line in handover.splitlines()]))
         report = await controls.compact(self._engine, Compaction(focus=focus, resets=True))
         if not report.compacted:
             raise InputError(f"The session was not reset: {report.reason}.")
@@ -103,8 +106,9 @@ class Toolbox:
     async def _read(self, path: str = ".", offset: int = 0) -> str:
         return self._page(await in_thread(self._workspace().read_or_list, path), offset) or "It is empty."
 
-    async def _vetted(self, notes: list[str]) -> list[str]:
-        return await in_thread(vetted, notes, controls.current(self._engine).view.branch.messages[:])
+    async def _vetted(self, notes: list[Claim]) -> list[str]:
+        branch = controls.current(self._engine).view.branch.snapshot()
+        return await in_thread(vetted, notes, branch, len(branch))
 
     def _workspace(self) -> Workspace:
         if not (workspace := self._engine.memory.workspace):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from onward.core.entries import Draft, Flush, Saved
 from onward.core.errors import OnwardError, SummaryError, WorkspaceError
-from onward.core.notes import vetted
+from onward.core.notes import read_claim, vetted
 from onward.core.plan import plan_flush
 from onward.engine.author import Author, NoSummaryError, Order, Written
 from onward.engine.backoff import is_too_soon, next_failure
@@ -142,7 +142,7 @@ class Flusher:
             return 0
         branch, plan = order.plan.branch, order.plan
         end = max(branch.end_of(written.draft.anchor), plan.cut)
-        notes = await in_thread(vetted, written.notes, branch.messages[:end])
+        notes = await in_thread(vetted, [*map(read_claim, written.notes)], branch, end)
         flush = Flush(anchor=branch.ids[end - 1], notes=tuple(notes))
         await self._conversation.append_paid(flush, self._conversation.leases.of(_JOB))
         return await self._save()

@@ -23,7 +23,7 @@ from onward.wire.own_reply import own_reply
 
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 2, 60
 _TOKENS_PER_WORD = 1.2
-_NOTE_TOKENS = 18
+_NOTE_TOKENS, _QUOTE_TOKENS = 18, 5
 
 
 class Provider:
@@ -67,8 +67,9 @@ class Provider:
         words = re.findall(r"in at most (\d+) words\. $", form[0])
         points = re.findall(r"Write at most (\d+) memory notes", form[2])
         sections = [f"<summary>{filler(int(int(each) * _TOKENS_PER_WORD))}</summary>" for each in words]
+        source = f' [from: "{filler(_QUOTE_TOKENS)}"]' if "[from:" in form[2] else ""
         for each in points:
-            notes = (f"{filler(_NOTE_TOKENS)}{next(self._notes)}" for _ in range(int(each)))
+            notes = (f"{filler(_NOTE_TOKENS)}{next(self._notes)}{source}" for _ in range(int(each)))
             sections.append("<memory>{}</memory>".format("\n".join(notes)))
         return "".join(sections) or "PASS"
 

@@ -11,6 +11,7 @@ from onward.core.entries import Housekeeping, Route
 from onward.core.errors import SummaryError
 from onward.core.jsontext import Json, to_text
 from onward.core.plan import Plan
+from onward.core.provenance import foreign_texts
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Usage
 from onward.engine.conversation import Conversation
@@ -22,6 +23,7 @@ from onward.wire.base import Reply
 
 ASSUMED_WINDOW_TOKENS = 128_000
 _RULE_TOKENS = 150
+_RECENT_MESSAGES = 500
 
 Progress = Callable[[str], None]
 
@@ -37,6 +39,11 @@ class Attempt:
     notes_from: int
     progress: Progress
     spent: list[Housekeeping] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # Sources lengthen the answer, and are of use only where someone other than the user has spoken.
+        if self.guidance.notes_tokens and foreign_texts(self.plan.branch.messages[-_RECENT_MESSAGES:]):
+            self.guidance = replace(self.guidance, wants_sources=True)
 
     @property
     def window(self) -> int:
