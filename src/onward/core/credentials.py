@@ -68,7 +68,9 @@ _ASSIGNMENT = re.compile(
     re.VERBOSE,
 )
 _BARE_END = re.compile(r"[;&,][\w -]{1,40}=|[;,.:)}\]]{1,4}\Z")
-_CODE = re.compile(r"[!&*]?[A-Za-z_$][\w$]*(?:[?!]?\.[A-Za-z_$]+\d?)+|[!&*]?(?:[a-z_$][a-z\d_$.]*|[A-Za-z_$.]*)[(\[{].*")
+_CODE = re.compile(
+    r"[!&*]?[A-Za-z_$][\w$]*(?:[?!]?\.[A-Za-z_$]+\d?)+|[!&*]?(?:[a-z_$][a-z\d_$.]*|[A-Za-z_$.]*)[(\[{].*"
+)
 _COOKIE = re.compile(r" ?\"?: [^\n=]{1,100}(=[^\n]{1,4000})")
 _COOKIE_VALUE = re.compile(r"=([^\s;\"']{12,})")
 _DIGIT = re.compile(r"\d")
