@@ -110,6 +110,7 @@ def test_a_tools_files_and_a_validators_feedback_are_not_the_users_through_wrap(
 
 
 def test_a_history_with_other_content_from_its_tool_is_another_branch(provider):
+    provider.api_key = "key"
     talk = Talk.start(provider)
     for page in ("High tide.", "Low tide."):
         talk.history = [user("Look."), assistant("Looking."), user(f"<tool_content>\n{page}\n</tool_content>")]
