@@ -17,11 +17,12 @@ from tests.support import PATHS, prose
 FAILURES = {"throttle": Fail.throttled, "billing": Fail.billing, "outage": Fail.outage}
 TURN_FAULTS = [*FAILURES, "hang", "drop"]
 SUMMARY_FAULTS = [*TURN_FAULTS, "empty", "cut-off", "refusal", "oversized", "tool call"]
+HOUSEKEEPING_WORDS = b"Answer in this form:"
 _JSON = {"content-type": "application/json"}
 
 
 def is_housekeeping(request):
-    return b"Answer in this form:" in request.body
+    return HOUSEKEEPING_WORDS in request.body
 
 
 class Provider:

@@ -1,7 +1,14 @@
 """Simulated time: an hour's wait takes none, and events come in the same order on every run."""
 
 import asyncio
+import inspect
+import random
+import secrets
 import selectors
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -31,6 +38,12 @@ class _Loop(asyncio.SelectorEventLoop):
     def _write_to_self(self):
         """There is no other thread to be woken by."""
 
+    def run_in_executor(self, executor, function, *arguments):
+        async def inline():
+            return function(*arguments)
+
+        return self.create_task(inline())
+
 
 def _inline_thread(target, args, daemon):
     return SimpleNamespace(start=lambda: target(*args))
@@ -41,6 +54,48 @@ def now():
 
 
 def run(coroutine):
+    with _runner() as runner:
+        return runner.run(coroutine)
+
+
+@contextmanager
+def _runner():
     threads = SimpleNamespace(Thread=_inline_thread)
     with patch.object(bridge, "threading", threads), asyncio.Runner(loop_factory=_Loop) as runner:
-        return runner.run(coroutine)
+        yield runner
+
+
+@contextmanager
+def everywhere(seed):
+    """Yield a loop that is also Onward's own, for the doors that block or take no clock.
+
+    The loop runs only while a call waits on it. Onward's clock is the loop's, and its random keys follow the seed.
+    """
+    with ExitStack() as patches, _runner() as runner:
+        loop, pick = runner.get_loop(), random.Random(seed)
+
+        def clock():
+            return _EPOCH + loop.time()
+
+        tokens = {"token_bytes": pick.randbytes, "token_hex": lambda size: pick.randbytes(size).hex()}
+        stand_ins = {
+            time: SimpleNamespace(**vars(time) | {"time": clock, "monotonic": loop.time}),
+            secrets: SimpleNamespace(**vars(secrets) | tokens),
+        }
+        users, constructors = _outside_influences(len(sys.modules))
+        for user, used in users:
+            patches.enter_context(patch.object(user, used.__name__, stand_ins[used]))
+        for constructor in constructors:
+            patches.enter_context(patch.dict(constructor.__kwdefaults__, clock=clock))
+        patches.enter_context(patch.multiple(bridge, _loop=lambda process_id: loop, run=loop.run_until_complete))
+        yield loop, clock
+
+
+@cache
+def _outside_influences(loaded_count):
+    """Find Onward's modules that use `time` or `secrets`, and its constructors that default to the real clock."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("onward.")]
+    users = [(module, used) for module in modules for used in (time, secrets) if used.__name__ in vars(module)]
+    classes = {each for module in modules for each in vars(module).values() if inspect.isclass(each)}
+    constructors = {each.__init__ for each in classes if inspect.isfunction(each.__init__)}
+    return users, [each for each in constructors if (each.__kwdefaults__ or {}).get("clock") is time.time]
