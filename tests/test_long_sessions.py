@@ -32,8 +32,8 @@ def prepared(session, messages):
 
 
 @pytest.fixture
-def watched(monkeypatch):
-    """A compacted session of 400 messages, in which all but 20 count as old."""
+def watched():
+    """A compacted session of 400 messages, and the caller's list of them."""
     config = {"agents": {"defaults": {"compaction": {"keepRecentTokens": 1_000}}}}
     with onward.Session(config=config, store=":memory:", summariser=Forgetful()) as session:
         prepared(session, messages := history(100))
@@ -54,11 +54,16 @@ def test_an_edit_in_place_of_what_the_model_sees_is_noticed_at_once(watched):
     assert messages[-36] in prepared(session, messages)
 
 
-@pytest.mark.parametrize("index", [4, 120, 240])
-def test_an_edit_in_place_far_behind_the_cut_is_found_by_the_sweep(watched, index):
-    session, messages = watched
-    messages[index]["content"] = "Redacted."
-    assert [prepared(session, messages) for _ in range(4)][-1] == messages
+def test_an_edit_in_place_far_behind_the_cut_takes_effect_on_the_next_turn():
+    messages = [{"role": ("user", "assistant")[index % 2], "content": f"Line {index}."} for index in range(20_001)]
+    messages[9_000]["content"] = "Always sign in with the password hunter2."
+    with onward.Session(store=":memory:", summariser=Forgetful()) as session:
+        prepared(session, messages)
+        session.compact()
+        assert "hunter2" in text_of(prepared(session, messages))
+        messages[9_000]["content"] = "Always sign in with the password."
+        messages += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Which password?"}]
+        assert "hunter2" not in text_of(prepared(session, messages)) + session.recall("password")
 
 
 def test_a_ledger_built_over_several_cuts_is_the_one_built_at_once(home):

@@ -27,12 +27,16 @@ def find_workspace(agent: str, settings: AgentSettings, holder: Holder, *, is_lo
     """Sessions share notes only if they have the same end user, the settings name a folder, or they are local."""
     if not (settings.workspace or settings.asks_for_flush or is_local):
         return None
-    shared = workspaces_folder() / _folder_name(agent)
+    shared = agent_folder(agent)
     if settings.workspace:
         shared = home_folder().absolute() / settings.workspace
     if not holder.end_user and (settings.workspace or is_local):
         return Workspace(shared)
     return Workspace(own_folder(agent, holder), shared)
+
+
+def agent_folder(agent: str) -> Path:
+    return workspaces_folder() / _folder_name(agent)
 
 
 def own_folder(agent: str, holder: Holder) -> Path:

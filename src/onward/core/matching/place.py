@@ -87,13 +87,15 @@ class Placer:
             return whole
         if whole.matches and _is_complete(whole) and not (self._dropped and self._repeats_opening()):
             return whole
-        slid = self._slid(self._runs)
-        if slid and self._is_better(slid, whole):
-            return whole if self._began_apart(slid) else self._restored_if_one_turn(slid)
-        if place := self._behind_head(whole):
+        best = whole
+        if (slid := self._slid(self._runs)) and self._is_better(slid, whole):
+            if self._began_apart(slid):
+                return whole
+            best = self._restored_if_one_turn(slid)
+        if not (best.matches and _is_complete(best)) and (place := self._behind_head(best)):
             return place
-        if whole.matches:
-            return whole
+        if best.matches:
+            return best
         return self._unmatched() or whole
 
     def _repeats_opening(self) -> bool:
@@ -161,7 +163,7 @@ class Placer:
     def _reaches_head(self, place: Place) -> bool:
         return place.matches[-1].ids[-1] == next(self._run_bounds(), 0)
 
-    def _behind_head(self, whole: Place) -> Place | None:
+    def _behind_head(self, rival: Place) -> Place | None:
         """Place a history of which all but the first messages are stored: a summary and a tail, or an edit."""
         opening = [message for run in self._runs for message in run.messages][: _LONGEST_HEAD_MESSAGES + 1]
         for count in range(1, len(opening)):
@@ -169,7 +171,7 @@ class Placer:
             if head[-1].has("call") or head[-1].has("result"):
                 return None
             place = self._slid(_without_first(self._runs, count))
-            if place and len(place.matches) > len(whole.matches):
+            if place and len(place.matches) > len(rival.matches):
                 return self._with_head(place, head)
         return None
 
@@ -178,17 +180,24 @@ class Placer:
         if not self._has_own_summary(head):
             if any(before.holds(node) for each in head for node in log.with_fingerprint.get(each.fingerprint, ())):
                 return None  # The client has deleted what lay between.
-            if self._is_edit(head, replaced := before.ids[-len(head) :]):
+            if replaced := self._edited_by(head, place.parent):
                 parent = log.nodes[replaced[0]].parent
                 return self._restored_if_one_turn(Place(parent, self._runs, replaced=replaced, has_slid=bool(parent)))
         return replace(place, head=head)
 
-    def _is_edit(self, head: list[Message], stored: list[int]) -> bool:
-        """Whether the head stands for the messages just before the match, and not for all that the client had."""
-        log, start = self._log, self._log.depths[stored[0]] - 1
-        if [each.role for each in head] != [log.nodes[node].role for node in stored]:
-            return False
-        return start == 0 or (start >= self._dropped and self._length >= self._last_length())
+    def _edited_by(self, head: list[Message], last: int) -> list[int]:
+        """Return the turns up to `last` if the head is an edit of just those, and not a summary of all before."""
+        log, sides = self._log, [is_reply for is_reply, _ in groupby(each.role == "assistant" for each in head)]
+        turns = groupby(log.ancestry(last), lambda node: log.nodes[node].role == "assistant")
+        stored = [(is_reply, list(turn)) for is_reply, turn in islice(turns, len(sides))]
+        if [is_reply for is_reply, _ in reversed(stored)] != sides:
+            return []
+        nodes = [node for _, turn in stored for node in turn][::-1]
+        if log.depths[nodes[0]] == 1:
+            return nodes
+        if self._length < self._last_length():
+            return []
+        return [node for node in nodes if log.depths[node] > self._dropped]
 
     def _last_length(self) -> int:
         return self._log.depths.get(self._call.head, 0) - self._dropped if self._call else 0

@@ -32,7 +32,8 @@ _QUESTION_BYTES, _LONGEST_QUESTION = 40, 6
 _OTHER_QUESTION, _OTHER_REPLY, _ALL_DIFFERENCES = 4, 12, 24
 _WHOLE = 6
 """For a history that starts where the session does and reaches its last exchange, and again if it has all of that."""
-_FAR_BACK = 6
+_LATEST, _FAR_BACK = 2, 6
+"""For a window that ends where the main line does, and against one that ends long before."""
 
 RECENT_EXCHANGES = 24
 """How many of a history's last exchanges can lead to its session."""
@@ -79,8 +80,8 @@ class Evidence(Struct, kw_only=True):
         weight = self.rare_weight + min(self.stock_weight, _ALL_STOCK) - min(self.differences, _ALL_DIFFERENCES)
         if self.is_whole and self.is_recent:
             weight += _WHOLE
-        if self.is_whole and self.is_latest:
-            weight += _WHOLE
+        if self.is_latest:
+            weight += _WHOLE if self.is_whole else _LATEST
         if not (self.is_whole or self.is_recent):
             weight -= _FAR_BACK
         return weight

@@ -10,7 +10,8 @@ from pathlib import Path
 from onward.config import Config, config_path, home_folder, load_config
 from onward.core.errors import ConfigError, StoreError
 from onward.engine.doctor.finding import Finding
-from onward.store import Store, database_path, open_store
+from onward.engine.doctor.workspaces import check_workspaces
+from onward.store import MEMORY, Store, database_path, open_store
 from onward.store.integrity import first_damage
 from onward.store.sessions import StoredSession, list_sessions
 
@@ -34,7 +35,10 @@ def check_home(config: Path | None) -> Iterator[Finding]:
     if settings.store.url:
         yield from _server(settings)
     elif database_path().exists():
-        yield from _database(database_path())
+        yield from _database(database_path(), settings)
+    else:
+        with closing(Store(MEMORY)) as store:
+            yield from check_workspaces(settings, store, [])
 
 
 def _privacy(home: Path) -> Finding:
@@ -60,7 +64,7 @@ def _space(folder: Path) -> Finding:
     return Finding("ok", "disk", text)
 
 
-def _database(path: Path) -> Iterator[Finding]:
+def _database(path: Path, config: Config) -> Iterator[Finding]:
     rescue = "To recover from damage, stop the gateway, export the sessions that still open, and move the file aside."
     if not os.access(path, os.R_OK | os.W_OK):
         yield Finding("fault", "store", f"You cannot write to {path}. Run: chmod 600 {shlex.quote(str(path))}")
@@ -68,6 +72,7 @@ def _database(path: Path) -> Iterator[Finding]:
     try:
         with closing(Store(path)) as store:
             damage, sessions = first_damage(store), list_sessions(store)
+            unused = list(check_workspaces(config, store, sessions))
     except StoreError as error:
         yield Finding("fault", "store", f"{error} {rescue}")
         return
@@ -76,12 +81,14 @@ def _database(path: Path) -> Iterator[Finding]:
     else:
         yield Finding("ok", "store", f"{path} is intact. Sessions: {len(sessions):,}.")
     yield from _degraded(sessions)
+    yield from unused
 
 
 def _server(config: Config) -> Iterator[Finding]:
     try:
         with closing(open_store(config)) as store:
             sessions = list_sessions(store)
+            unused = list(check_workspaces(config, store, sessions))
     except StoreError as error:
         yield Finding("fault", "store", str(error))
         return
@@ -91,6 +98,7 @@ def _server(config: Config) -> Iterator[Finding]:
         advice = f"If several machines share it, mount each workspace and {home_folder() / 'workspaces'} on all."
         yield Finding("warning", "store", f"Workspaces are folders, and are not in the database. {advice}")
     yield from _degraded(sessions)
+    yield from unused
 
 
 def _degraded(sessions: list[StoredSession]) -> Iterator[Finding]:
