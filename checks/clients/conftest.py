@@ -4,6 +4,8 @@ import socket
 
 import pytest
 
+from tests.conftest import home  # noqa: F401
+
 
 def pytest_sessionstart():
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

@@ -259,6 +259,17 @@ RUNTIME = f"\nRuntime: agent=ops | session=agent:ops:main | sessionId={UUID}"
 OPENCLAW_CHAT = [{"role": "system", "content": OPENCLAW}, {"role": "user", "content": "Hello." + RUNTIME}]
 
 
+def early_openclaw(kind):
+    chat = {"schema": "openclaw.inbound_meta.v1", "chat_id": "-7", "channel": "telegram", "chat_type": kind}
+    return f"{OPENCLAW}\n```json\n{json.dumps(chat, indent=2)}\n```\nRuntime: agent=ops | host=harbour"
+
+
+def test_a_persons_name_and_address_from_open_webui_stay_out_of_the_providers_request(serve, provider):
+    headers = {f"x-openwebui-user-{field}": "ada" for field in ("id", "name", "email")}
+    http.post(serve(upstream=provider.url).url + PATHS[CHAT], json=hello(), headers=headers)
+    assert [name for name in headers if name in provider.calls[-1].headers] == ["x-openwebui-user-id"]
+
+
 @pytest.mark.parametrize(
     ("api", "headers", "fields", "expected"),
     [
@@ -283,6 +294,8 @@ OPENCLAW_CHAT = [{"role": "system", "content": OPENCLAW}, {"role": "user", "cont
         (MESSAGES, {}, {"system": OPENCLAW + RUNTIME}, {"key": "agent:ops:main", "agent": "ops"}),
         (CHAT, {}, {"messages": OPENCLAW_CHAT}, {"key": "agent:ops:main", "agent": "ops"}),
         (CHAT, {}, {"messages": OPENCLAW_CHAT[1:]}, {}),
+        (MESSAGES, {}, {"system": early_openclaw("direct")}, {"agent": "ops"}),
+        (MESSAGES, {}, {"system": early_openclaw("group")}, {"agent": "ops", "end_user": "telegram:group:-7"}),
     ],
 )
 def test_the_caller_is_read_from_what_clients_send(api, headers, fields, expected):

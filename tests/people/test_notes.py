@@ -132,3 +132,11 @@ def test_doctor_names_the_folders_that_no_session_uses(provider, home, config):
     with onward.Session("second", config=config) as session:
         Owner(provider, session).say(QUESTION)
     assert knows(provider)
+
+
+@pytest.mark.parametrize("framework", USER_OF)
+def test_a_conversation_id_that_recurs_in_another_run_begins_afresh(provider, framework):
+    for text in ("My door code is 4471.", "What is my door code?"):
+        with framework.integration() as integration:
+            framework(provider, CHAT, integration).sync("1", text)
+    assert "4471" not in last_sent(provider)

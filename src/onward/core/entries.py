@@ -221,6 +221,11 @@ class Call(Entry, frozen=True, kw_only=True):
     is_one_turn: bool = False
     cost_usd: float | None = None
 
+    @property
+    def was_restored(self) -> bool:
+        """Whether the earlier messages came from the log, for a client that sent only its newest turn."""
+        return self.is_one_turn and self.dropped > 0
+
 
 class Housekeeping(Entry, frozen=True, kw_only=True):
     """A summary or flush call that the provider answered, whether or not its text was accepted."""

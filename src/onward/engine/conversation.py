@@ -156,9 +156,9 @@ class Conversation(Journal):
             places = (Place(through, runs, self._aligner(wire, runs).walk(through)) for through in echoed)
             return max(places, key=lambda place: len(place.matches)), pending
         runs, pending = split_runs(messages, 0, durable, wire)
-        may_be_partial = may_be_partial and envelope.matches(self.main.envelope)
-        load = cache(self.loader(wire))
-        placer = Placer(self.log, load, self.main.past, messages[:durable], runs, may_be_partial=may_be_partial)
+        past, load = self.main.past, cache(self.loader(wire))
+        may_be_partial = (may_be_partial or past.was_restored) and envelope.matches(self.main.envelope)
+        placer = Placer(self.log, load, past, messages[:durable], runs, may_be_partial=may_be_partial)
         # A side call that quotes the latest messages must not inherit what came before them.
         return placer.on_main_line() if envelope.is_variant_of(self.main.envelope) else placer.from_root(), pending
 

@@ -12,9 +12,12 @@ from onward.gateway.guard import Visitor
 from onward.gateway.visit import Visit
 from onward.wire.base import Wire
 from onward.wire.end_user import account_and_session, end_user
-from onward.wire.values import as_object
+from onward.wire.values import as_object, parse
 
 SESSION_KEY_HEADER = "x-session-key"
+
+NOT_FORWARDED = (SESSION_KEY_HEADER, "x-openwebui-user-name", "x-openwebui-user-email")
+"""Open WebUI sends a person's name and address along with the ids that Onward asks its users to turn on."""
 
 # The first that is present wins. `prompt_cache_key` is absent because apps share one between chats.
 _SESSION_HEADERS = {
@@ -35,6 +38,7 @@ _RANDOM_ID = re.compile(r"[0-9a-f]{32}")
 _OPENCLAW_PROMPT = "running inside OpenClaw"
 _OPENCLAW_RUNTIME = re.compile(r"Runtime: (agent=[^\n]{0,1000})")
 _OPENCLAW_GROUP = re.compile(r":(?:group|channel|room):")
+_OPENCLAW_CHAT = re.compile(r'^\{\n  "schema": "openclaw\.inbound_meta\.v1",\n(?:  .*\n){0,20}\}', re.MULTILINE)
 _OPENCLAW_FIELD = re.compile(r"\b(agent(?==[\w-]{1,64}(?:[ |]|$))|session)=([^\s|]+)")
 
 
@@ -50,7 +54,10 @@ def caller_of(visitor: Visitor, visit: Visit, body: Json, config: Config) -> Cal
             agent = agent or runtime.get("agent") or (OPENCLAW_SIDE_AGENT if from_openclaw else None)
         key = _openclaw_key(session, agent)
         # OpenClaw keeps the owner's notes from a group. As an end user, the group has a workspace of its own.
-        group = session if _OPENCLAW_GROUP.search(session) else ""
+        if session:
+            group = session if _OPENCLAW_GROUP.search(session) else ""
+        elif runtime:
+            group = _openclaw_group(wire, body)
     if key:
         _, key_agent = full_key(key, agent)
         agent = key_agent if key.startswith("agent:") else agent
@@ -100,6 +107,15 @@ def _openclaw_runtime(wire: Wire, body: Json) -> dict[str, str]:
     except InputError:
         return {}  # Whether the request is usable is for the engine to say.
     return dict(_OPENCLAW_FIELD.findall(lines[-1])) if lines else {}
+
+
+def _openclaw_group(wire: Wire, body: Json) -> str:
+    """Name the group that a version with no session key describes in its instructions, or nothing."""
+    found = _OPENCLAW_CHAT.search("\n".join(wire.instructions(wire.split(body)[0])))
+    chat = as_object(parse(found[0])) if found else {}
+    if chat.get("chat_type", "direct") == "direct":
+        return ""
+    return f"{chat.get('channel')}:{chat['chat_type']}:{chat.get('chat_id')}"
 
 
 def _openclaw_key(session: str, agent: str | None) -> str | None:

@@ -11,7 +11,7 @@ from onward.core.jsontext import Json, to_bytes
 from onward.engine.bodies import parse_body
 from onward.engine.relay import pass_through
 from onward.engine.switchboard import Switchboard
-from onward.gateway.callers import SESSION_KEY_HEADER, caller_of
+from onward.gateway.callers import NOT_FORWARDED, caller_of
 from onward.gateway.chores import is_chore
 from onward.gateway.control import json_reply
 from onward.gateway.errors import RefusedError
@@ -53,7 +53,8 @@ class Proxy:
             return self._answer_unrouted(visit)
 
         headers = destination.headers(visit.wire, visitor, os.environ)
-        headers.pop(SESSION_KEY_HEADER, None)
+        for name in NOT_FORWARDED:
+            headers.pop(name, None)
         url = destination.url(visit.wire, visit.path) + (f"?{query}" if query else "")
         request = HttpRequest(url=url, headers=headers, method=visit.method, body=content)
         if not visit.is_conversation or is_chore(headers, visit.wire, body):

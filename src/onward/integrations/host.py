@@ -142,7 +142,9 @@ class _Router:
             return await send(request)
         async with AsyncExitStack() as visit:
             engine = await visit.enter_async_context(route.host.visit(route))
-            relay = Relay(engine, wire, request, send, commands=False, sender=Sender(route.user, may_be_partial=True))
+            # Ids such as "1" recur from run to run, and a framework that keeps no history then begins afresh.
+            sender = Sender(route.user, may_be_partial=engine.conversation.main.client is not None)
+            relay = Relay(engine, wire, request, send, commands=False, sender=sender)
             reply = await relay.run(parse_body(request.body))
             visit.push_async_callback(reply.close)
             return replace(reply, close=visit.pop_all().aclose)  # A stream is logged only when it ends.

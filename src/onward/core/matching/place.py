@@ -50,6 +50,10 @@ class Past(NamedTuple):
     head: int
     call: Call | None
 
+    @property
+    def was_restored(self) -> bool:
+        return self.call is not None and self.call.was_restored
+
 
 def is_one_turn(messages: Sequence[Message]) -> bool:
     """Whether a history holds no finished exchange: only the newest turn, and perhaps the reply before it."""
@@ -111,7 +115,7 @@ class Placer:
         if self._is_one_turn or place.runs[0].is_reply:
             return False
         first = place.matches[0].ids[-1]
-        return any(call.head == first and call.is_one_turn and call.dropped for call in self._log.latest_calls())
+        return any(call.head == first and call.was_restored for call in self._log.latest_calls())
 
     def _restored_if_one_turn(self, place: Place) -> Place:
         is_summary = self._has_own_summary(place.runs[0].messages)
