@@ -166,9 +166,10 @@ class Library(Door):
     def _for(self, person, name):
         """Return the wrapped client or the session. Everyone who has no name or user to give it shares one."""
         user = None if self.names_user_in_request else person.user
-        if (name, user) not in self._opened:
-            self._opened[name, user] = self._new(name, user)
-        return self._opened[name, user]
+        which = (name, person) if name else user  # A session takes one request at a time.
+        if which not in self._opened:
+            self._opened[which] = self._new(name, user)
+        return self._opened[which]
 
     def _body(self, exchange):
         return request_body(self.app.api, exchange, exchange.person.user if self.names_user_in_request else None)
