@@ -203,6 +203,72 @@ def test_ids_paths_code_and_prose_survive(text):
     assert after_output(text, text) == text
 
 
+@pytest.mark.parametrize("escaped", [False, True], ids=["plain", "in JSON"])
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("postgres://app:{}@db:5432/app", "Zx9/kq+Tt2w"),
+        ("postgres://app:{}@db/app?user=ada@harbour", "p@ss9Word"),
+        ("amqp://app:{}@queue", "a/b<c@d9"),
+        ("imap://ada@harbour.example:{}@mail.example", PASSWORD),
+        ("PASSWORD_PROD={}", "swordfish"),
+        ("PASSWORD_HARBOUR={}", "Tr0ub4dor3x"),
+        ("API_KEY_2={}", HEX),
+        ("OPENWEATHER_KEY_NORTH_PIER={}", HEX),
+        ('{{"tidePasswordAdmin": "{}"}}', PASSWORD),
+        ("password: {}", "correct_horse_battery"),
+        ("  password: {}  # Change it.", "correct_horse_battery"),
+        ("  password: {}", "correct.horse.battery"),
+        ("  password: {}", "my_long_password"),
+        ("password = {}", "correct_horse_battery"),
+        ("DB_PASSWORD = {}", "correct.horse.battery"),
+        ("PASSWORD1={}", "password1"),
+        ("DB_PASSWORD={}", "yourMum1985"),
+        ("DB_PASSWORD={}", "$ecretPass"),
+        ("MYSQL_PWD={}", "ADMIN_PASS"),
+        ('{{"password": "{}"}}', "[x9]Abc{1}"),
+        ("DB_PASSWORD={}", "ab<cd9Xy12"),
+        ("DB_PASSWORD={}", "ab'cd9Xy12"),
+        ("<p>password: {}</p>", "ab<cd9Xy12"),
+        ("password = {}", "Tr0ub4dor[3]"),
+        ("(password={})", PASSWORD),
+        ("SECRET_KEY={}", "django-insecure-a8(b)c$d%e&f=g!h9"),
+        ("SECRET_KEY={}", "a;b=c8(d)e,f=g!h9"),
+        ("  secret: {}", "a8b&f=g!h9"),
+        ("Server=db;PWD={};Encrypt=yes", PASSWORD),
+        ("https://a.example/?TOKEN={}&page=2", HEX),
+    ],
+)
+def test_the_whole_value_goes_and_nothing_around_it(form, value, escaped):
+    def output(shown):
+        text = f"first\n{form.format(shown)}\nlast"
+        return json.dumps({"stdout": text}) if escaped else text
+
+    assert Secrets().redacted(output(value)) == output("REDACTED")
+    assert after_output(output(value), f"Try {value} now.") == "Try REDACTED now."
+
+
+def test_a_value_that_may_be_a_list_of_fields_is_known_both_ways():
+    assert after_output(f"PWD={PASSWORD};UID=ada", f"Try {PASSWORD} now.") == "Try REDACTED now."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://localhost:4873/@harbour/tides and git+ssh://git@git.example:harbour/tides.git@v2",
+        f"API_KEY_ID={HEX}\nSECRET_NAME=Harbour2Prod\nsecretVersionId: {HEX}\nPASSWORD_MIN_LENGTH=1024",
+        "AUTH_PROVIDER=keycloak\nTOKEN_EXPIRES=2031-01-02T10:00:00Z\nSECRET_REGION=eu-west-1",
+        "API_KEY=your_api_key\nDB_PASSWORD=YourPassword\nTOKEN=<your token>\nDB_PASSWORD=$DB_PASS",
+        "password: Option<String>\npassword: Map<string, string>\npassword: config.db.password",
+        "    password = user_input\n    self.user, self.password = login\n    API_KEY=MAP_API_KEY,",
+        "_TOKEN = re.compile(pattern)\nSERVER_AUTH = '1.3.6.1.5.5'\nuser_pass = '%s:%s' % pair",
+    ],
+    ids=range(7),
+)
+def test_what_only_resembles_a_setting_survives(text):
+    assert after_output(text, text) == text
+
+
 def test_a_password_that_is_also_an_open_name_is_removed_only_as_a_password():
     url = "postgres://postgres:{}@db.example/tides"
 

@@ -14,11 +14,19 @@ Span = tuple[int, int]
 _ESCAPE = re.compile(r"\\[nrt\"]")
 _UNESCAPED = {"\\n": "\n\n", "\\r": "\n\n", "\\t": "  ", '\\"': ' "'}
 _PLACEHOLDER = re.compile(
-    rf"[$%][{{(].*|\$[A-Za-z_]+|[<{{\[].*[>}}\]]|.*(?:\*\*\*|\.\.\.|…|xxxx|{REDACTED}).*|\W*|[A-Z]+(?:_[A-Z]+)+"
-    r"|[~.]{0,2}/[a-z.]+(?:/[\w./-]*)?|\w+://.*|(?i:true|false|null|none|undefined|string|text|required|optional|your.*)"
+    rf"[$%][{{(].*|\$[A-Z_]+|\$[a-z_]+|<.*>|{{.*}}|\[.*\]|.*(?:\*\*\*|\.\.\.|…|xxxx|{REDACTED}).*|(?:%s|\W)*+"
+    r"|[~.]{0,2}/[a-z.]+(?:/[\w./-]*)?|\w+://.*|(?i:true|false|null|none|undefined|string|text|required|optional"
+    r"|your(?:[ _-][a-z _-]*|[a-z]*(?:key|token|secret|pass|password|here))?)"
 )
+_VARIABLE = re.compile(r"\$[A-Za-z_]+|_*[A-Z]+(?:_[A-Z]+)+|_[A-Z]+")
 
-_URL_LOGIN = re.compile(r"://(?:[^\s/:@\"'<>]{0,100}+:([^\s/\"'<>]{1,200})|([\w-]{20,200}+))@")
+# A password may hold a slash, unless what precedes the slash is a port.
+_URL_LOGIN = re.compile(
+    r"""://(?: [^\s/:"'<>]{0,100}+ : ([^\s/"']{1,200})
+        | [\w.%+-]{0,100}+ : (?!(?:\d{1,5}|port|\$\w+)/) ([^\s@"']{1,200}+ (?:@[^\s/@"']{1,100}+(?=@)){0,3})
+        | ([\w-]{20,200}+) )@""",
+    re.VERBOSE,
+)
 _LOGIN_OPTION = re.compile(
     r" -(?:(?:u|-user)[ =][\"']?[\w.@-]{1,100}:(?!\d+\b|//)|p(?=[A-Za-z][^\s=]{0,40}\d)(?=\S{8}))([^\s\"']{4,200})"
 )
@@ -42,15 +50,24 @@ _VENDOR_KEY = re.compile(
 )
 # An id that names its kind, or a digest that names its algorithm.
 _TYPED_ID = re.compile(r"[a-z]{2,12}[_-][A-Za-z0-9]{1,31}|sha\d+-.*")
-_ID_LABEL = re.compile(r"(?:(?<![A-Za-z])(?i:id)s?|[a-z]I[dD]s?|(?i:hash|digest|cursor|page_?token))\W{1,6}\Z")
+_ID_LABEL = re.compile(
+    r"(?:(?<![A-Za-z])(?i:id)s?|[a-z]I[dD]s?|(?i:hash|digest|cursor|page_?token)|image/\w+;base64)\W{1,6}\Z"
+)
 _PATH = re.compile(r"(?:.*/)?[a-z][a-z_-]+/.*|.*/[a-z_-]{3,}")
 _WEBHOOK = re.compile(r"hooks?[./]\S*\Z")
-_SHORTEST_RANDOM, _LONGEST_ID = 24, 64
+_SHORTEST_VALUE, _SHORTEST_RANDOM, _LONGEST_ID = 4, 24, 64
 
-# Matched in lower case. A name counts by its last word, so `token_count` is no secret.
+# Matched in lower case, which hides where a word of `dbPasswordProd` ends. `_ASSIGNMENT` sees it.
 _SECRET_NAME = re.compile(
     r"(?:pass(?:wor[dt]|wd|phrase|code)?|pwd|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?|cookie"
-    r"|sig|bearer|kennwort|contraseña|senha|mot de passe|пароль|密码|パスワード|비밀번호)(?![a-z])"
+    r"|sig|bearer|kennwort|contraseña|senha|mot de passe|пароль|密码|パスワード|비밀번호)"
+    r"(?=[\s\"'`*\],]|[\w.-]{0,40}+[\s\"',]{0,40}+(?:[:：=>]|value))"
+)
+# The rest of a name says which copy of a secret it holds, or that it holds a fact about one, or neither.
+_COPY = re.compile(r"(?:[_.-]?(?:v?\d+|prod(?:uction)?|stag(?:e|ing)|dev|test|live|old|new))*+")
+_FACT = re.compile(
+    r"(?:[_.-]|(?<![A-Z])(?=[A-Z]))(?i:u?u?id|name|arn|ref|file|path|dir|ur[il]|host|header|type|version|sha"
+    r"|hash(?:er)?|digest|fingerprint|alg(?:orithm)?|method|class|model|prefix)[sS]?[_\d]*\Z"
 )
 _TOKEN_NAMES = ("token", "key", "auth", "credential", "cookie", "sig", "bearer")
 _SECRET_KEY = re.compile(
@@ -59,21 +76,32 @@ _SECRET_KEY = re.compile(
 _PUBLIC = re.compile(r"(?:page|next|continuation|sync|public|primary|foreign|cache|idempotency|by|com)[ _-]?\Z")
 _FLAG = re.compile(r"(?:--[\w-]*|[?&;][\w-]*)\Z")
 _ASSIGNMENT = re.compile(
-    r"""\ ?["'`*\]]{0,2}?
+    r"""(?P<suffix>(?:[\d_.-]|(?<=[a-z])[A-Z])[\w.-]{0,40}+)?
+    \ ?["'`*\]]{0,2}?
     (?: (?P<sign>[\s,]{1,40}["']?[Vv]alue\ ?["']?\ ?[:=]  # A name and its value as two fields.
         | [ \t]{0,40}(?:=>|:=|[:=：](?![:=])) | >(?=[^<\s]{4,200}</) )
-      | ,(?=\ ?['"]) | \ is(?=[ :]):? | [ \t] )
+      | (?(suffix)(?!)) (?: ,(?=\ ?['"]) | \ is(?=[ :]):? | [ \t] ) )
     [ \t|]{0,40}+(?:\*\*\ )?(?:(?i:bearer|basic|token)\ )?
-    (?: (?P<quote>["'`])(?P<quoted>[^\n]{0,500}?)\ ?(?P=quote) | (?P<bare>[^\s"'`<]{1,500}+) )""",
+    (?: (?P<quote>["'`])(?P<quoted>[^\n]{0,500}?)\ ?(?P=quote)
+      | (?P<bare> <[^<>\n]{1,80}+>(?!\w)
+        | [^\s"'`<]{0,500}+ (?: (?: <(?!/\w{1,40}>|br\b) | (?<=\w\w)["'`](?=\w) ) [^\s"'`<]{0,100}+ ){0,5}+ ) )""",
     re.VERBOSE,
 )
-_BARE_END = re.compile(r"[;&,][\w -]{1,40}=|[;,.:)}\]]{1,4}\Z")
+_NEXT_FIELD = re.compile(r"[;&,][\w -]{1,40}=")
+_LATER_FIELD = re.compile(r"[?&;,][\w.-]*\Z")
+_FIRST_ON_LINE = re.compile(r"^[\w.-]*\Z", re.MULTILINE)
+_LINE_END = re.compile(r"[ \t]{0,40}+(?:(?<=\s)#|[\r\n]|\Z)")
+_CODE_TARGET = re.compile(r"(?:\b(?:self|this)\.|\w, )\w*\Z")
 _CODE = re.compile(
-    r"[!&*]?[A-Za-z_$][\w$]*(?:[?!]?\.[A-Za-z_$]+\d?)+|[!&*]?(?:[a-z_$][a-z\d_$.]*|[A-Za-z_$.]*)[(\[{].*"
+    r"[!&*]?(?:[A-Za-z_$][\w$]*(?:[?!]?\.[A-Za-z_$]+\d?)+|(?:[a-z_$][a-z\d_$.]*|[A-Za-z_$.]*)[(\[{].*"
+    r"|[A-Za-z:.]+<(?:.*>|[A-Za-z]+))"
 )
+_WORDS = re.compile(r"[a-z]+(?:\.[a-z]+){2,}")
 _COOKIE = re.compile(r" ?\"?: [^\n=]{1,100}(=[^\n]{1,4000})")
 _COOKIE_VALUE = re.compile(r"=([^\s;\"']{12,})")
 _DIGIT = re.compile(r"\d")
+_OBJECT_ID = re.compile(r"[0-2](?:\.\d+){3,}")
+_OPENERS = {")": "(", "]": "[", "}": "{"}
 
 
 def unescaped(text: str) -> str:
@@ -85,7 +113,8 @@ def credential_spans(text: str, *, guesses: bool) -> Iterator[Span]:
     """Yield where an `unescaped` text holds credentials. `guesses` adds random tokens that are as short as an id."""
     for pattern in _PLACES:
         for match in pattern.finditer(text):
-            if not _PLACEHOLDER.fullmatch(match[group := match.lastindex or 0]):
+            value = match[group := match.lastindex or 0]
+            if not (_PLACEHOLDER.fullmatch(value) or _VARIABLE.fullmatch(value)):
                 yield match.span(group)
     for match in _PRIVATE_KEY.finditer(text):
         yield from (line.span() for line in _KEY_LINE.finditer(text, *match.span(1)) if _changes_often(line[0]))
@@ -135,37 +164,96 @@ def _named(text: str, name: re.Match[str]) -> Iterator[Span]:
     if not (given := _ASSIGNMENT.match(text, name.end())):
         return
     start, end = given.span("bare" if given["bare"] else "quoted")
-    if given["bare"] and (rest := _BARE_END.search(text, start, end)):
-        end = rest.start()
-    value = text[start:end]
-    if len(value) >= 4 and not _PLACEHOLDER.fullmatch(value) and _is_secret(name, given, value):
-        yield start, end
-
-
-def _is_secret(name: re.Match[str], given: re.Match[str], value: str) -> bool:
-    """Tell a setting's value from the code and the prose that use the same names."""
-    text, word = given.string, name[0]
+    if end - start < _SHORTEST_VALUE:
+        return
     before = name.string[max(name.start() - 30, 0) : name.start()]
     is_upper = text[name.start() : name.end()].isupper()
-    if _PUBLIC.search(before) or (word == "key" and not (_SECRET_KEY.search(before) or is_upper)):
+    if name[0] == "key" and not (is_upper or _SECRET_KEY.search(before)):
+        return
+    for value in _readings(given, before, is_upper) if given["bare"] else [given["quoted"]]:
+        if len(value) < _SHORTEST_VALUE:
+            continue
+        if _PLACEHOLDER.fullmatch(value) or _PUBLIC.search(before):
+            return
+        if _is_secret(name[0], before, is_upper, given, value):
+            yield start, start + len(value)
+
+
+def _readings(given: re.Match[str], before: str, is_upper: bool) -> list[str]:
+    """What a value without quotes may be. `a&b=c` is two fields in a query, and may be one value on its own line."""
+    value = given["bare"]
+    if not (field := _NEXT_FIELD.search(given.string, *given.span("bare"))):
+        return [_trimmed(value)]
+    first = value[: field.start() - given.start("bare")]
+    stands_alone = is_upper or _FIRST_ON_LINE.search(before) or given.string[given.start("bare") - 1] == " "
+    if stands_alone and not _LATER_FIELD.search(before):
+        return [first, _trimmed(value)]
+    return [first]
+
+
+def _trimmed(value: str) -> str:
+    """Drop the punctuation of the text around a value, but no bracket that the value opened."""
+    for _ in range(4):
+        opener = _OPENERS.get(value[-1:])
+        if not (value.endswith((";", ",", ".", ":")) or (opener and value.count(opener) < value.count(value[-1]))):
+            break
+        value = value[:-1]
+    return value
+
+
+def _is_secret(word: str, before: str, is_upper: bool, given: re.Match[str], value: str) -> bool:
+    """Tell a setting's value from the code and the prose that use the same names."""
+    sign, suffix = given["sign"], given["suffix"]
+    if suffix and not _COPY.fullmatch(suffix.lower()) and (_FACT.search(suffix) or not _looks_made(value)):
+        return False
+    if suffix and given["bare"] and value.endswith(word + suffix) and _CODE_TARGET.search(before):
+        return False
+    is_tight = sign == "=" and " " not in given.string[given.start() : given.start(given.lastgroup or 0)]
+    if _VARIABLE.fullmatch(value) and (word in value.lower() or not (is_tight and is_upper)):
         return False
     # These leave no room for code: NAME=value, --name value, ?name=value and <name>value</name>.
-    is_tight = given["sign"] == "=" and given[0][1:2] != " "
-    is_setting = (is_tight and is_upper) or given["sign"] == ">"
-    is_setting |= bool(_FLAG.search(before)) and (is_tight or not given["sign"]) and not value.startswith("-")
-    if given["bare"] and not is_setting and _CODE.fullmatch(value) and not _changes_often(value):
+    is_setting = (is_tight and is_upper) or sign == ">"
+    if not is_setting and (is_tight or not sign) and not value.startswith("-"):
+        is_setting = bool(_FLAG.search(before))
+    if given["bare"] and not is_setting and _is_code(value, may_be_phrase=is_upper or sign == ":"):
         return False
+    is_setting |= is_upper and sign == "="
     is_mixed = bool(_DIGIT.search(value)) and any(map(str.isalpha, value)) and " " not in value
     if word.startswith(_TOKEN_NAMES):
-        if not (given["sign"] or is_setting):
+        if not (sign or is_setting):
             return is_mixed and len(value) >= 16
         is_literal = is_setting or (is_upper and bool(given["quote"]))
-        return len(value) >= 8 and (is_mixed or is_literal or (_changes_often(value) and " " not in value))
-    if word == "pass" and not before.endswith(("_", "-", ".", '"', "'")) and not is_tight:
+        is_opaque = is_mixed or is_literal or (_changes_often(value) and " " not in value)
+        return len(value) >= 8 and is_opaque and not _OBJECT_ID.fullmatch(value)
+    if word == "pass" and not before.endswith(("_", "-", ".", '"', "'")) and sign != "=":
         return False
     if is_setting or (is_mixed and len(value) >= 6):
         return True
-    if given["quote"]:
-        return is_upper or (bool(given["sign"]) and word not in value.lower())
-    ends_line = text[given.end() : given.end() + 1] in ("", "\n", "\r") and value == given["bare"]
-    return bool(given["sign"]) and ends_line and "_" not in value and word not in value.lower()
+    if not given["quote"]:
+        return _is_plain_setting(word, before, given, value)
+    return is_upper or (bool(sign) and word not in value.lower())
+
+
+def _looks_made(value: str) -> bool:
+    """Whether a value is shaped like a password or a key, and unlike a word, a number or a date."""
+    if " " in value or not _DIGIT.search(value) or sum(map(str.isalpha, value[:200])) < 3:
+        return False
+    if value not in (value.lower(), value.upper()):
+        return len(value) >= 8
+    return len(value) >= 16 and _changes_often(value)
+
+
+def _is_code(value: str, *, may_be_phrase: bool) -> bool:
+    is_phrase = may_be_phrase and _WORDS.fullmatch(value) and not _SECRET_NAME.search(f"{value} ")
+    return bool(_CODE.fullmatch(value)) and not is_phrase and not _changes_often(value.rstrip(")]"))
+
+
+def _is_plain_setting(word: str, before: str, given: re.Match[str], value: str) -> bool:
+    """Whether words without quotes end a line of YAML or of an INI file, and are no variable in a program."""
+    if not given["sign"] or value != given["bare"] or not _LINE_END.match(given.string, given.end()):
+        return False
+    if given["sign"] == ":" and value.count("_") > 1:
+        return True
+    if word in value.lower() or (given["sign"].endswith("=") and _CODE_TARGET.search(before)):
+        return False
+    return "_" not in value or given["sign"] == ":" or bool(_FIRST_ON_LINE.search(before))
