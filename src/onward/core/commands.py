@@ -1,8 +1,12 @@
 """Chat commands, and Onward's own words to the user, as they appear in a history."""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
+from onward.core.entries import Answered, Note, Pin, Unpin
 from onward.core.ledger.voice import may_have_escaped, voice_of
 from onward.core.matching.likeness import STAMP
 from onward.core.message import Message
@@ -69,8 +73,28 @@ def write_answer(key: str, effect: Effect, text: str) -> str:
 
 def read_answer(message: Message) -> tuple[str, str] | None:
     """Return the effect and the text of an answer of Onward's, which a client may have put a name before."""
-    match = _ANSWER.match(message.text) if message.role == "assistant" else None
-    return (match[1] or "", message.text[match.end() :].strip()) if match else None
+    return _effect_and_text(message.text) if message.role == "assistant" else None
+
+
+def note_of(effect: str, text: str) -> Note | None:
+    """Return the change to the pins that an answer reports, if it reports one."""
+    if effect == "pinned":
+        return Pin(anchor=0, text=text, at_anchor=True)
+    if effect == "unpinned":
+        return Unpin(anchor=0, text=text, at_anchor=True)
+    return None
+
+
+def typed_notes(commands: Iterable[Answered]) -> Iterator[Note]:
+    """Yield the changes to the pins that these commands made, each anchored at the message before it."""
+    for command in commands:
+        if note := note_of(*_effect_and_text(command.answer) or ("", "")):
+            yield replace(note, anchor=command.anchor, origin=command.id)
+
+
+def _effect_and_text(answer: str) -> tuple[str, str] | None:
+    match = _ANSWER.match(answer)
+    return (match[1] or "", answer[match.end() :].strip()) if match else None
 
 
 def holds_answer(text: str) -> bool:

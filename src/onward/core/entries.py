@@ -136,17 +136,20 @@ class Pin(Entry, frozen=True, kw_only=True):
     """One that is `at_anchor` was typed in the chat before that message, and holds on its branches.
 
     Any other belongs to the session, whatever its anchor, and is shown with the next message.
+    `origin` is the command that typed it, since a client that reworks its history has it logged again.
     """
 
     anchor: int
     text: str
     at_anchor: bool = False
+    origin: int = 0
 
 
 class Unpin(Entry, frozen=True, kw_only=True):
     anchor: int
     text: str
     at_anchor: bool = False
+    origin: int = 0
 
 
 class Recall(Entry, frozen=True, kw_only=True):

@@ -24,7 +24,6 @@ from onward.core.entries import (
     Reset,
     Saved,
     Undo,
-    Unpin,
 )
 from onward.core.held import Held, Load
 from onward.core.message import Message
@@ -89,11 +88,9 @@ class Log:
         self.calls: list[Call] = []
         self.measured: dict[str, Call] = {}
         self.housekeeping: list[Housekeeping] = []
-        self.answered: Answered | None = None
         self.noted: dict[int, list[Note]] = {}
         """The pins made by chat command, by the message that took them up."""
-        self.unpinned: set[str] = set()
-        """What the session's owner has unpinned, and nobody has pinned again."""
+        self.commands: list[Answered] = []
         self.chunks: dict[str, Answer] = {}
         self.failures: list[Failure] = []
         """Those since a summary was last committed."""
@@ -119,9 +116,7 @@ class Log:
                 case Chunk():
                     self.chunks[entry.digest] = entry.answer
                 case Answered():
-                    self.answered = entry
-                    if entry.command.startswith("pin "):
-                        self.unpinned.discard(entry.command.removeprefix("pin "))
+                    self.commands.append(entry)
                 case Recall():
                     self.recalls.setdefault(entry.anchor, entry)
                 case Boot():
@@ -144,10 +139,6 @@ class Log:
             self.failures.clear()
         elif isinstance(entry, Note) and entry.at_anchor:
             self.noted.setdefault(entry.anchor, []).append(entry)
-        elif isinstance(entry, Unpin):
-            self.unpinned.add(entry.text)
-        elif isinstance(entry, Note):
-            self.unpinned.discard(entry.text)
         elif isinstance(entry, Reset):
             self.resets.append(entry)
         elif isinstance(entry, Undo):

@@ -66,12 +66,9 @@ def is_session_note(entry: Directive) -> bool:
     return isinstance(entry, Note) and not entry.at_anchor
 
 
-def _outlasts(note: Note, reset: Reset | None) -> bool:
-    if reset is None:
-        return True
-    if note.at_anchor:
-        return (note.anchor, note.id) > (reset.anchor, reset.id)
-    return note.id > reset.family
+def made_at(note: Note) -> int:
+    """Return the entry by which a pin was first made or removed. It is the latest that counts."""
+    return note.origin or note.id
 
 
 class State:
@@ -105,7 +102,9 @@ class State:
 
         new = next((each for each in reversed(self.rewrites) if isinstance(each, Reset) and not each.timer), None)
         self.recall_floor = branch.end_of(new.anchor) if new else 0
-        self.notes = [entry for entry in directives if isinstance(entry, Note) and _outlasts(entry, new)]
+        self.notes_from = new.family if new else 0
+        notes = sorted((entry for entry in directives if isinstance(entry, Note)), key=made_at)
+        self.notes = [note for note in notes if made_at(note) > self.notes_from]
         self.pins = pinned(self.notes)
 
         self.edits: dict[int, dict[tuple[str, int], str]] = {}

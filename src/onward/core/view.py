@@ -290,7 +290,7 @@ class View:
         if not (due := list(takewhile(is_due, self._notes[self._notes_shown :]))):
             return []
         self._notes_shown += len(due)
-        earlier = [note for note in self.state.notes if note.id < due[0].id]
+        earlier = self.state.notes[: self.state.notes.index(due[0])]
         known = {*pinned(earlier), *pinned([*earlier, *due])}
         return [note for note in due if note.text in known]
 

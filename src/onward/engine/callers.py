@@ -59,14 +59,16 @@ class Identity:
             self._accounts.move(session, named)
         self._account, self._awaits_acceptance = self._accounts.add(self._alias, named), False
 
-    def join(self, account: bytes) -> bool:
+    def join(self, account: bytes, now: float) -> bool:
         """Join the account of a session that the caller has proved to continue. Return False if it has its own."""
         if self._caller.account_id:
             if self._awaits_acceptance:
                 self._account = account
             return self._account == account
-        if not self._accounts.follows(self._account, account):
+        # A token that replaces another begins when that one falls silent.
+        since = self._accounts.since(self._own, now)
+        if since < self._accounts.last_active(account):
             return False
-        self._accounts.merge(self._account, account)
+        self._accounts.merge(self._account, account, since)
         self._account = account
         return True

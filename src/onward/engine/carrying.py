@@ -1,8 +1,11 @@
 """Pins and resets that follow a client onto a new branch."""
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
-from onward.core.entries import Note, Pin, Reset, Unpin
+from onward.core.commands import typed_notes
+from onward.core.entries import Note, Reset
 from onward.core.log import Branch, Log
 from onward.core.matching.runs import Run
 from onward.engine.journal import Journal
@@ -26,9 +29,18 @@ def take_up_notes(journal: Journal, notes: list[Note], anchor: int) -> None:
         if (type(note), note.text) in done:
             done.remove((type(note), note.text))
             continue
-        journal.append(replace(note, anchor=anchor, at=0.0))
-        if isinstance(note, Pin) and note.text in journal.log.unpinned:
-            journal.append(Unpin(anchor=0, text=note.text))
+        journal.append(replace(with_origin(journal.log, note), anchor=anchor, at=0.0))
+
+
+def with_origin(log: Log, note: Note) -> Note:
+    same = (each for each in typed_notes(reversed(log.commands)) if (type(each), each.text) == (type(note), note.text))
+    return replace(note, origin=next(same, note).origin)
+
+
+def typed_after(log: Log, head: int) -> list[Note]:
+    """Return the changes to the pins that were typed after this message, for the next one to take up."""
+    later = takewhile(lambda command: command.id > head, reversed(log.commands))
+    return [note for note in typed_notes(later) if note.anchor == head][::-1] if head else []
 
 
 def carry_reset(journal: Journal, branch: Branch, previous_head: int) -> None:

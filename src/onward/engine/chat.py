@@ -46,7 +46,7 @@ async def answer_request(engine: Engine, request: Request) -> str | None:
     # A retry is the same text at the same place in the same history.
     place = blake2b(to_bytes([len(rest), *map(gist, latest[:index])]), digest_size=8).hexdigest()
     asked = Answered(anchor=conversation.branch.head, place=place, command=" ".join(command), answer="")
-    last = conversation.log.answered
+    last = next(reversed(conversation.log.commands), None)
     if rest and last and replace(last, id=0, at=0.0, answer="") == asked:
         return last.answer
     outcome = await run(engine, command, in_history=bool(rest))

@@ -47,7 +47,7 @@ def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
             f"{reading.scale.part(most):,}. Shorten this one or unpin another."
         )
     latest = next((note for note in reversed(reading.view.state.notes) if note.text == text), None)
-    if not deferred and not (isinstance(latest, Pin) and is_session_note(latest)):
+    if not deferred and not (text in reading.pins and isinstance(latest, Pin) and is_session_note(latest)):
         engine.conversation.append(Pin(anchor=0, text=text))
     return text
 
@@ -77,9 +77,9 @@ async def reset(engine: Engine, *, patient: bool = False, in_history: bool = Fal
     """Hide everything so far, and say what became of its flush. Only if `patient` is a slow one waited for."""
     reading = current(engine)
     head = reading.view.branch.head
-    for note in reading.view.branch.pending:
+    for note in reading.view.branch.pending if in_history else ():
         # No message will take up a pin made just before a reset, and an undo must bring it back.
-        engine.conversation.append(replace(note, at_anchor=False))
+        engine.conversation.append(replace(note, at_anchor=False, origin=0))
     engine.conversation.append(Reset(anchor=head, of_session=not in_history))
     job = engine.flushing.flush(reading, asked=True)
     engine.publish(engine.meter.read())

@@ -12,7 +12,7 @@ from onward.core.matching.align import Aligner, Match
 from onward.core.matching.place import Place, Placer, is_one_turn
 from onward.core.matching.runs import Run, after_opening, durable_length, split_runs
 from onward.core.message import Message
-from onward.engine.carrying import carry_reset, take_up_commands, take_up_notes
+from onward.engine.carrying import carry_reset, take_up_commands, take_up_notes, typed_after, with_origin
 from onward.engine.envelope import Envelope
 from onward.engine.journal import Journal
 from onward.engine.main_line import MainLine
@@ -64,6 +64,8 @@ class Conversation(Journal):
         thread = self._threads.get(self.main.root)
         if thread is None or not thread.is_main or (self._may_lag and not thread.branch.holds(self.main.head)):
             thread = self._threads[self.main.root] = self.stored_thread(self.main.head)
+        if typed := typed_after(self.log, thread.branch.head):
+            thread.branch.pending = typed
         self._current = thread
         return thread
 
@@ -119,7 +121,7 @@ class Conversation(Journal):
         except BaseException:
             thread.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
             raise
-        thread.end_with(presented.messages[durable:], pending)
+        thread.end_with(presented.messages[durable:], [with_origin(self.log, note) for note in pending])
         self._enter(thread, request.client)
 
     def add_reply(self, thread: Thread, wire: Wire, messages: list[Message], born: int, call: Call) -> None:
@@ -191,11 +193,17 @@ class Conversation(Journal):
             thread.extend(match, run.start if run.is_reply else None)
             if run.notes or run.reset_at:
                 take_up_commands(self, run, match.ids, previous_head)
-        if place.has_slid and not runs[0].notes:
-            # The command that made a pin has slid off, and the message that took it up has been edited.
-            notes = [note for node in place.replaced for note in log.noted.get(node, ())]
-            take_up_notes(self, notes, matches[0].ids[-1])
+        if thread.dropped and runs and len(thread.branch) - sum(len(each.ids) for each in matches) == thread.dropped:
+            self._take_up_slid_notes(place, matches[0].ids[-1])
         carry_reset(self, thread.branch, previous_head)
+
+    def _take_up_slid_notes(self, place: Place, first: int) -> None:
+        """Keep the pins whose commands slid off before a message took them up, or whose message has been edited."""
+        presented = {note.text for run in place.runs for note in run.notes}
+        notes = typed_after(self.log, place.parent)
+        notes += [note for node in place.replaced for note in self.log.noted.get(node, ())]
+        unique = {(type(note), note.text): note for note in notes if note.text not in presented}
+        take_up_notes(self, list(unique.values()), first)
 
     def _is_foreign(self, envelope: Envelope) -> bool:
         """Whether these are other instructions than the main line's. One exchange may itself have been a side call."""

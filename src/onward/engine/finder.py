@@ -1,5 +1,6 @@
 """Which session a request continues. Its name decides, or else what its history proves. In doubt it gets a new one."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
@@ -25,6 +26,10 @@ DOUBT = (
     "so it began a new session. Name the session or the end user in each request, or send more of the history."
 )
 _CANDIDATES = 8
+_SEARCHED_EXCHANGES = 200
+"""How far back a rare reply is looked for. The recent exchanges may all be heartbeats."""
+_STAND_IN_ENTRIES = 16
+_RANDOM_NAME = re.compile(r"(?:[0-9a-f]-?){32}")
 
 
 class _Match(NamedTuple):
@@ -45,6 +50,7 @@ class Finder:
         wire: Wire,
         body: Json,
     ) -> None:
+        self._store = store
         self._directory = directory
         self._replies = Replies(store)
         self._sessions = sessions
@@ -57,6 +63,7 @@ class Finder:
         self._key, _ = full_key(given or f"chat-{secrets.token_hex(4)}", caller.agent)
         self._name = self._key if given else None
         self._holders = cache(self._look_up)
+        self._holders_of = cache(self._replies.holders)
         self._doubted: _Match | None = None
         self._unproved: Found | None = None
         """A session that the history might have continued."""
@@ -79,21 +86,28 @@ class Finder:
         return found
 
     async def find(self) -> Found:
-        if found := self.by_name():
-            return found
+        named = self.by_name()
+        if named and not self._may_be_stand_in(named):
+            return named
         foreign: list[tuple[Found, Record]] = []
         for session in self._by_rare_replies():
             record = self._directory.record(session.id)
             if record.owner != self.identity.owner:
                 foreign.append((session, record))
-            elif await self._is_proved(session):
+            elif not named and await self._is_proved(session):
                 return await self._continue(session)
         for session, record in foreign:
-            if found := await self._from_other_account(session, record):
+            if (not named or record.name == self._name) and (found := await self._from_other_account(session, record)):
                 return found
+        if named:
+            return named
         if self._name is None and (found := await self._without_proof()):
             return found
         return await self._begin()
+
+    def _may_be_stand_in(self, session: Found) -> bool:
+        """Whether a new token may have taken a name with a request that proved nothing, such as one for a title."""
+        return session.key != self._name and self._store.log_length(session.id) <= _STAND_IN_ENTRIES
 
     def _serves_caller(self, session: Found) -> bool:
         return session.program in ("", self._caller.program) and agent_of(session.key) == agent_of(self._key)
@@ -103,11 +117,13 @@ class Finder:
 
     def _look_up(self, number: int) -> list[int]:
         """Return the sessions for which an exchange of the history is a rare one."""
-        return next(filter(None, map(self._replies.holders, reversed(self._traces_of(number)))), [])
+        return next(filter(None, map(self._holders_of, reversed(self._traces_of(number)))), [])
 
     def _by_rare_replies(self) -> Iterator[Found]:
         seen: set[int] = set()
-        for number, _ in enumerate(islice(self.traces.exchanges(), RECENT_EXCHANGES)):
+        for number, _ in enumerate(islice(self.traces.exchanges(), _SEARCHED_EXCHANGES)):
+            if seen and number >= RECENT_EXCHANGES:
+                return
             for holder in self._holders(number):
                 if holder not in seen and len(seen) < _CANDIDATES:
                     seen.add(holder)
@@ -138,10 +154,11 @@ class Finder:
         if not is_import and (earlier.end_user != owner.end_user or LIBRARY in (earlier.account, owner.account)):
             return None
         evidence = await self._weigh(session, reads_all=True)
-        is_proved = evidence.is_proof or (is_import and evidence.is_all)
+        has_secret_name = record.name == self._name and _RANDOM_NAME.search(self._name or "") is not None
+        is_proved = evidence.is_proof or (is_import and evidence.is_all) or (has_secret_name and evidence.rare)
         if not (is_proved and evidence.is_recent) or evidence.differences:
             return None
-        if not is_import and self.identity.join(earlier.account):
+        if not is_import and self.identity.join(earlier.account, self._clock()):
             return self.by_name() or await self._continue(session)
         if not is_import and self._name not in (None, record.name):
             return None
@@ -151,7 +168,8 @@ class Finder:
     async def _without_proof(self) -> Found | None:
         """Continue a session on less, where it can hardly be someone else's or holds nothing that is not presented."""
         doubted = self._doubted
-        for session in filter(self._serves_caller, self._twins()):
+        newest_rare = min(doubted.evidence.rare) if doubted and doubted.evidence.rare else RECENT_EXCHANGES
+        for session in filter(self._serves_caller, self._twins(newest_rare)):
             async with self._sessions.visit(session) as engine:
                 if self._presents_all_of(engine) and self._replies.claim(session.id):
                     return session
@@ -169,12 +187,16 @@ class Finder:
                 return session
         return doubted.session if doubted and doubted.evidence.rare and not doubted.evidence.differences else None
 
-    def _twins(self) -> list[Found]:
-        """List the person's sessions that stopped at one of the history's exchanges, or before its reply."""
-        exchanges = list(islice(self.traces.exchanges(), RECENT_EXCHANGES))
-        asked = [self.traces.unanswered, *(each.question for each in exchanges)]
-        ends = [*exchanges, *(Exchange(question, []) for question in asked)]
-        return self._directory.ending_with(self.identity.owner, [self.traces.of(each)[-1] for each in ends])
+    def _twins(self, newest_rare: int) -> Iterator[Found]:
+        """Yield the person's sessions that stopped at one of the history's last exchanges, or before its reply.
+
+        None that stopped before a rare exchange can be the history's own, since that was relayed in another.
+        """
+        ends = [Exchange(self.traces.unanswered, [])]
+        for exchange in islice(self.traces.exchanges(), newest_rare + 1):
+            ends += [exchange, Exchange(exchange.question, [])]
+        for trace in dict.fromkeys(self.traces.of(each)[-1] for each in ends):
+            yield from self._directory.ending_with(self.identity.owner, trace)
 
     def _presents_all_of(self, engine: Engine) -> bool:
         conversation = engine.conversation

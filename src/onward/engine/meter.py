@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from itertools import pairwise
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from onward.core.economy import OBSERVED_CALLS, SHORT_SESSION_CALLS, Habits, eco
 from onward.core.entries import Boot, Reset, Undo
 from onward.core.errors import ContextTooLargeError
 from onward.core.frames import handle
-from onward.core.state import pinned
+from onward.core.state import made_at, pinned
 from onward.core.usage import TYPICAL_RATES
 from onward.core.view import Audience, View
 from onward.engine.conversation import Conversation
@@ -55,7 +56,9 @@ class Reading(Struct, frozen=True, kw_only=True):
 
     @property
     def pins(self) -> list[str]:
-        return pinned([*self.view.state.notes, *self.view.branch.pending])
+        state = self.view.state
+        pending = (note for note in self.view.branch.pending if note.origin > state.notes_from or not note.origin)
+        return pinned(sorted([*state.notes, *pending], key=lambda note: made_at(note) or inf))
 
     @property
     def overflows(self) -> bool:

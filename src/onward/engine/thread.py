@@ -119,7 +119,14 @@ class Thread:
 
     def begin_at(self, log: Log, place: Place, load: Load) -> None:
         """Begin with what comes before a history's first run."""
-        self.restart(log, place.parent, load)
+        was_restored = self.branch.restored and load is self.branch.messages.load
+        if place.is_restored and was_restored and self.branch.holds(place.parent):
+            # Only the end changes, so the view need not be built again.
+            self.truncate(self.branch.end_of(place.parent))
+            self._replies.clear()
+            self._changed_from = min(self._changed_from, self.branch.restored)
+        else:
+            self.restart(log, place.parent, load)
         length = len(self.branch)
         self.dropped = length if place.has_slid or place.is_restored else 0
         if place.has_slid:

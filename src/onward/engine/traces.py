@@ -14,6 +14,7 @@ from onward.store.replies import NO_REPLY, Trace
 from onward.wire.base import Wire
 
 _REPLY_CHARACTERS = 48
+_ENDING_CHARACTERS = 24
 
 
 class Traces:
@@ -45,10 +46,19 @@ class Traces:
         return {self._read(index).fingerprint for index in range(self._length)}
 
     def of(self, exchange: Exchange) -> list[Trace]:
-        """Return an exchange's trace. One with calls has a second, since agents that act alike still get other ids."""
-        trace = Trace(self._of_reply(exchange.reply), self._opening, self._of(exchange.question))
+        """Return an exchange's traces, the most exact last.
+
+        The end of a question still serves if an app drops the text that it put in front. The ids of calls tell apart
+        agents that act alike.
+        """
+        question = _gist(exchange.question)
+        whole = Trace(self._of_reply(exchange.reply), self._opening, self._digest(question))
         ids = " ".join(bare_id(call.call_id) for message in exchange.reply for call in message.all("call"))
-        return [trace, trace._replace(reply=self._digest(f"{trace.reply.hex()} {ids}"))] if ids else [trace]
+        if ids:
+            return [whole, whole._replace(reply=self._digest(f"{whole.reply.hex()} {ids}"))]
+        if exchange.reply and len(question) >= _ENDING_CHARACTERS:
+            return [whole._replace(reply=self._digest(f"{whole.reply.hex()} {question[-_ENDING_CHARACTERS:]}")), whole]
+        return [whole]
 
     def answered_by(self, reply: list[Message]) -> list[Trace]:
         """Return the traces of the exchange that a reply completes."""
@@ -60,7 +70,7 @@ class Traces:
         return ((is_reply, list(turn)) for is_reply, turn in groupby(said, lambda each: each.role == "assistant"))
 
     def _of(self, turn: Sequence[Message]) -> bytes:
-        return self._digest(" ".join(filter(None, map(gist, turn))))
+        return self._digest(_gist(turn))
 
     def _of_reply(self, turn: Sequence[Message]) -> bytes:
         """Use the start of its words, since clients trim its end."""
@@ -69,3 +79,7 @@ class Traces:
         if any(message.has("call") or read_answer(message) for message in turn):
             return self._of(turn)
         return self._digest(spoken(turn)[:_REPLY_CHARACTERS])
+
+
+def _gist(turn: Sequence[Message]) -> str:
+    return " ".join(filter(None, map(gist, turn)))

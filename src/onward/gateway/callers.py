@@ -70,10 +70,15 @@ def caller_of(visitor: Visitor, visit: Visit, body: Json, config: Config) -> Cal
         account_id=program or _own_account_id(body) or (_RUN if visit.run.trusted else ""),
         is_vouched_for=visit.run.trusted,
         program=program,
-        # The clients that Onward knows always send the history that they have.
-        may_be_partial=SESSION_KEY_HEADER in headers,
+        may_be_partial=_may_be_partial(headers),
         trusted=visitor.trusted,
     )
+
+
+def _may_be_partial(headers: Mapping[str, str]) -> bool:
+    """The clients that Onward knows always send the history that they have. Any other app may not."""
+    is_opencode = headers.get("user-agent", "").startswith("opencode")
+    return SESSION_KEY_HEADER in headers or ("x-session-id" in headers and not is_opencode)
 
 
 def _own_account_id(body: Json) -> str:

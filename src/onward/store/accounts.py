@@ -2,9 +2,17 @@
 
 from onward.store.store import Store
 
-# A session keeps its place if the other account has one of the same name.
+# Of two sessions with one name, the one with the shorter log gives it up.
+_UNNAME = """
+    UPDATE sessions SET name = NULL WHERE credential = :loser AND EXISTS (
+        SELECT 1 FROM sessions AS other
+        WHERE other.credential = :winner AND other.end_user = sessions.end_user AND other.name = sessions.name
+        AND coalesce((SELECT max(id) FROM entries WHERE session = other.id), 0)
+            >= coalesce((SELECT max(id) FROM entries WHERE session = sessions.id), 0)
+    )
+"""
 _MOVE = """
-    UPDATE sessions SET credential = :account WHERE {which} AND NOT EXISTS (
+    UPDATE sessions SET credential = :account WHERE id = :session AND NOT EXISTS (
         SELECT 1 FROM sessions AS other
         WHERE other.credential = :account AND other.end_user = sessions.end_user AND other.name = sessions.name
     )
@@ -21,28 +29,35 @@ class Accounts:
 
     def add(self, alias: bytes, account: bytes) -> bytes:
         """Let an alias lead to an account, unless it leads to one already. Return where it leads."""
-        self._db.query("INSERT INTO accounts VALUES (?, ?) ON CONFLICT DO NOTHING", (alias, account))
+        self._db.query("INSERT INTO accounts VALUES (?, ?, NULL) ON CONFLICT DO NOTHING", (alias, account))
         return self.of(alias) or account
 
-    def follows(self, account: bytes, earlier: bytes) -> bool:
-        """Whether an account began only when another had fallen silent, as it does when a token is replaced."""
+    def since(self, credential: bytes, now: float) -> float:
+        """Return when a credential was first used."""
         query = """
-            SELECT 1 FROM sessions WHERE credential = ?
-            AND created_at < (SELECT max(updated_at) FROM sessions WHERE credential = ?) LIMIT 1
+            SELECT coalesce(
+                (SELECT since FROM accounts WHERE alias = :credential),
+                (SELECT min(created_at) FROM sessions WHERE credential = :credential)
+            )
         """
-        return not self._db.query(query, (account, earlier))
+        return self._db.query(query, {"credential": credential})[0][0] or now
 
-    def merge(self, source: bytes, account: bytes) -> None:
+    def last_active(self, account: bytes) -> float:
+        return self._db.query("SELECT max(updated_at) FROM sessions WHERE credential = ?", (account,))[0][0] or 0
+
+    def merge(self, source: bytes, account: bytes, since: float) -> None:
         """Make one account part of another, with its aliases and its sessions."""
-        values = {"source": source, "account": account}
+        values = {"source": source, "account": account, "since": since}
         self._db.batch(
             [
                 ("UPDATE accounts SET account = :account WHERE account = :source", values),
-                ("INSERT INTO accounts VALUES (:source, :account) ON CONFLICT DO NOTHING", values),
-                (_MOVE.format(which="credential = :source"), values),
-                ("UPDATE sessions SET credential = :account, name = NULL WHERE credential = :source", values),
+                ("INSERT INTO accounts VALUES (:source, :account, :since) ON CONFLICT DO NOTHING", values),
+                (_UNNAME, {"loser": source, "winner": account}),
+                (_UNNAME, {"loser": account, "winner": source}),
+                ("UPDATE sessions SET credential = :account WHERE credential = :source", values),
             ]
         )
 
     def move(self, session: int, account: bytes) -> None:
-        self._db.query(_MOVE.format(which="id = :session"), {"session": session, "account": account})
+        """Move one session, unless the account has another of its name."""
+        self._db.query(_MOVE, {"session": session, "account": account})

@@ -1,7 +1,6 @@
 """Which session belongs to which person."""
 
 import re
-from collections.abc import Sequence
 from hashlib import blake2b
 from hmac import compare_digest
 from itertools import count
@@ -73,9 +72,10 @@ class Directory:
 
     def handle(self, session: int, lane: int) -> str:
         """Name one branch of a session in a way that nobody can guess, and that ends when the session changes hands."""
-        rows = self._db.query("SELECT credential FROM sessions WHERE id = ?", (session,))
-        account = (rows[0][0] if rows else None) or b""
-        return f"{session}-{lane}-{self.digest(f'handle {session} {lane} {account.hex()}').hex()[:20]}"
+        rows = self._db.query("SELECT credential, claims FROM sessions WHERE id = ?", (session,))
+        account, claims = rows[0] if rows else (None, 0)
+        holder = (account or b"").hex() + (f" {claims}" if claims else "")
+        return f"{session}-{lane}-{self.digest(f'handle {session} {lane} {holder}').hex()[:20]}"
 
     def by_handle(self, handle: str) -> tuple[Found, int] | None:
         """Return the session and the lane."""
@@ -97,21 +97,26 @@ class Directory:
     def latest(self, owner: Owner) -> list[Found]:
         return self._all("credential = ? AND end_user = ? AND updated_at IS NOT NULL ORDER BY updated_at DESC", *owner)
 
-    def ending_with(self, owner: Owner, traces: Sequence[Trace]) -> list[Found]:
-        """List a person's sessions whose last exchange is one of these, the newest first."""
-        listed = ", ".join("?" * len(traces))
+    def ending_with(self, owner: Owner, trace: Trace) -> list[Found]:
+        """List a person's sessions with no name whose last exchange is this one, the newest first."""
         # The concatenation keeps the query on the index of last replies: an account can have a great many sessions.
-        condition = f"last_reply IN ({listed}) AND credential || end_user = ? || ? ORDER BY id DESC"
-        return self._all(condition, *map(b"".join, traces), *owner)
+        condition = "last_reply = ? AND credential || end_user = ? || ? AND name IS NULL ORDER BY id DESC"
+        return self._all(condition, b"".join(trace), *owner)
 
     def offer(self, session: int) -> None:
         """Let an imported session pass to whoever proves that they continue it."""
         self._db.query("UPDATE sessions SET credential = ? WHERE id = ? AND credential IS NULL", (UNCLAIMED, session))
 
     def hand_over(self, session: int, earlier: Owner, owner: Owner, name: str | None) -> bool:
-        """Give a session to a new owner, unless someone else has taken it."""
+        """Give a session to a new owner, unless someone else has taken it. It takes the name from any other."""
         query = "UPDATE sessions SET credential = ?, end_user = ?, name = ? WHERE id = ? AND credential = ? RETURNING 1"
-        return bool(self._db.once(lambda: self._db.query(query, (*owner, name, session, earlier.account))))
+        unname = "UPDATE sessions SET name = NULL WHERE credential = ? AND end_user = ? AND name = ? AND id != ?"
+
+        def hand_over() -> bool:
+            self._db.query(unname, (*owner, name, session))
+            return bool(self._db.query(query, (*owner, name, session, earlier.account)))
+
+        return self._db.once(hand_over)
 
     def create(self, owner: Owner, key: str, name: str | None, now: float) -> Found:
         """Add a session. A key that someone else has gets a suffix, so that keys stay unique."""

@@ -43,8 +43,11 @@ class Replies:
             self._db.batch(statements)
 
     def claim(self, session: int) -> bool:
-        """Take up a session, unless a request that looks the same has done so and is still under way."""
-        query = "UPDATE sessions SET last_reply = NULL WHERE id = ? AND last_reply IS NOT NULL RETURNING 1"
+        """Take up a session that has no name, unless a request that looks the same has done so and is under way."""
+        query = (
+            "UPDATE sessions SET last_reply = NULL, claims = claims + 1 "
+            "WHERE id = ? AND last_reply IS NOT NULL AND name IS NULL RETURNING 1"
+        )
         return bool(self._db.once(lambda: self._db.query(query, (session,))))
 
 

@@ -13,10 +13,11 @@ TARGETS = {NAME: 1, USER: 1, WHOLE: 1, WINDOWS[11]: 0.95}
 _KINDS = [NAME, USER, USER_SHORT, USER_LONG, WHOLE, COMPACTED, *WINDOWS.values()]
 
 NOTHING_OWN = "no name, and nothing of their own yet"
-EARLY_REVISION = "no name, revised in the first 3 exchanges"
-NO_REPLY = "a new token, and no reply of their own"
-_DOUBTS = [NOTHING_OWN, EARLY_REVISION, NO_REPLY]
-_EARLY_EXCHANGES = 3
+EARLY_REVISION = "no name, revised with under 4 own exchanges"
+NEW_TOKEN = "a new token, and under 4 own exchanges shown"
+_DOUBTS = [NOTHING_OWN, EARLY_REVISION, NEW_TOKEN]
+_TELLING_EXCHANGES = 4
+"""An app's cache could have supplied fewer."""
 
 ALL, SLID, SLID_OWN = _COLUMNS = ("all", "window has slid", "and has own words")
 
@@ -47,13 +48,14 @@ def columns_of(exchange, seen_marks):
 
 def doubt_about(exchange, seen_marks, *, has_new_token):
     """Say why nobody could tell whose request this is, if that is so."""
-    if has_new_token and not marks_in(exchange.text, REPLY):
-        return NO_REPLY
+    is_telling = len(marks_in(exchange.text, REPLY)) >= _TELLING_EXCHANGES
+    if has_new_token and not is_telling:
+        return NEW_TOKEN
     if exchange.name or not is_whole(exchange):
         return None
     if seen_marks.isdisjoint(marks_in(exchange.text)):
         return NOTHING_OWN
-    if exchange.is_revision and len(exchange.messages) < 2 * _EARLY_EXCHANGES:
+    if exchange.is_revision and not is_telling:
         return EARLY_REVISION
     return None
 

@@ -5,7 +5,7 @@ another conversation. What the main line's last request held tells which.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice, pairwise
+from itertools import chain, dropwhile, groupby, islice, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -57,10 +57,10 @@ class Past(NamedTuple):
 
 def is_one_turn(messages: Sequence[Message]) -> bool:
     """Whether a history holds no finished exchange: only the newest turn, and perhaps the reply before it."""
-    has_question = False
-    for message, following in pairwise(each for each in messages if each.role != "system"):
-        has_question |= message.role == "user"
-        if has_question and message.role == "assistant" and following.role == "user" and not following.has("result"):
+    said = dropwhile(lambda each: each.role != "user", (each for each in messages if each.role != "system"))
+    for message, following in pairwise(chain(said, [None])):
+        is_waiting = following is not None and (following.role == "assistant" or following.has("result"))
+        if message and message.role == "assistant" and not (is_waiting or message.has("call")):
             return False
     return True
 
@@ -161,6 +161,8 @@ class Placer:
             return True
         if not self._dropped or self._log.depths[place.parent] == self._dropped:
             return len(place.matches) > 1
+        if self._log.commands and self._log.commands[-1].id > self._head:
+            is_near = False  # To go back would be to drop that command too.
         replies = (match.ids[-1] for match, run in zip(place.matches, place.runs, strict=False) if run.is_reply)
         return any(map(self._log.was_relayed, replies)) and (is_near or len(place.matches) >= _TELLING_RUNS)
 
@@ -213,10 +215,13 @@ class Placer:
         following = Place(self._head, self._runs, has_slid=True)
         if self._has_own_summary(self._runs[0].messages):
             return following
-        if self._is_one_turn:
-            return self._restored_if_one_turn(following) if self._may_be_partial and self._was_one_turn else None
-        is_full_window = self._may_be_partial and (self._was_one_turn or self._length == self._last_length())
-        return following if self._dropped or is_full_window else None
+        if self._is_one_turn and self._was_one_turn and self._may_be_partial:
+            return self._restored_if_one_turn(following)
+        is_full_window = self._length == self._last_length() > 1
+        if self._dropped:
+            return following if is_full_window or not self._is_one_turn else None
+        has_begun_to_slide = not self._is_one_turn and (is_full_window or self._was_one_turn)
+        return following if self._may_be_partial and has_begun_to_slide else None
 
     def _parent_of_repeat(self) -> int | None:
         """Return the message before this history's first, if that is the last request's first or last."""

@@ -7,7 +7,7 @@ from its newest known reply backwards, and each exchange adds to a weight by how
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import filterfalse, groupby, islice
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -37,7 +37,6 @@ _LATEST, _FAR_BACK = 2, 6
 
 RECENT_EXCHANGES = 24
 """How many of a history's last exchanges can lead to its session."""
-_SHORTEST_TELLING_QUESTION_BYTES = 25
 _TRIMMED_SHARE = 0.8
 """Some clients trim an unfinished last sentence."""
 _LONGEST_TURN_MESSAGES = 400
@@ -63,8 +62,9 @@ class History(Protocol):
 class Evidence(Struct, kw_only=True):
     """What a history shares with one branch. `rare` numbers its rare exchanges, from the newest.
 
-    It `is_whole` if it starts where the branch does. It `is_latest` if it holds the main line's end, and `is_recent`
-    if it lacks no more than the last turn, as an edit or a regeneration of that does.
+    It `is_whole` if it starts where the branch does, and `is_summarised` if it starts with its client's summary.
+    It `is_latest` if it holds the main line's end, and `is_recent` if it lacks no more than the last turn, as an edit
+    or a regeneration of that does.
     """
 
     rare: list[int] = []
@@ -72,17 +72,19 @@ class Evidence(Struct, kw_only=True):
     stock_weight: int = 0
     differences: int = 0
     is_whole: bool = False
+    is_summarised: bool = False
     is_latest: bool = False
     is_recent: bool = False
 
     @property
     def weight(self) -> int:
         weight = self.rare_weight + min(self.stock_weight, _ALL_STOCK) - min(self.differences, _ALL_DIFFERENCES)
-        if self.is_whole and self.is_recent:
+        has_start = self.is_whole or self.is_summarised
+        if has_start and self.is_recent:
             weight += _WHOLE
         if self.is_latest:
-            weight += _WHOLE if self.is_whole else _LATEST
-        if not (self.is_whole or self.is_recent):
+            weight += _WHOLE if has_start else _LATEST
+        if not (has_start or self.is_recent):
             weight -= _FAR_BACK
         return weight
 
@@ -170,18 +172,20 @@ class Weigher:
             evidence.rare_weight += _RARE + _question_weight(following)
 
     def _compare(self, evidence: Evidence, number: int, given: Exchange, stored: tuple[list[int], list[int]]) -> None:
-        question = self._question_likeness(given.question, stored[0])
         reply = self._reply_likeness(given.reply, stored[1])
-        if any(is_own_summary(part.text) for message in given.question for part in message.all("text")):
-            return
+        question = self._question_likeness(given.question, stored[0])
+        if question != "same" and len(said := list(filterfalse(_holds_summary, given.question))) < len(given.question):
+            evidence.is_summarised = True
+            if reply == "other":
+                return  # The client's own answer to its summary.
+            given, question = given._replace(question=said), self._question_likeness(said, stored[0])
         if reply == "other":
             evidence.differences += _OTHER_REPLY
         elif question == "other":
             evidence.differences += _OTHER_QUESTION
         else:
             # Many replies begin alike, so one that was cut off leaves its question to tell.
-            is_telling = question == "same" and _size_bytes(given.question) >= _SHORTEST_TELLING_QUESTION_BYTES
-            is_rare = (reply == "same" or is_telling) and self._is_rare(number)
+            is_rare = "same" in (reply, question) and self._is_rare(number)
             self._count(evidence, number, given.question, is_rare=is_rare)
 
     def _count(self, evidence: Evidence, number: int, question: list[Message], *, is_rare: bool) -> None:
@@ -236,9 +240,10 @@ class Weigher:
         return "part" if short in long and (is_regrouped or 0 < len(short) < len(long)) else "other"
 
 
-def _size_bytes(question: list[Message]) -> int:
-    return sum(len(words(message).encode(errors="replace")) for message in question)
+def _holds_summary(message: Message) -> bool:
+    return any(is_own_summary(part.text) for part in message.all("text"))
 
 
 def _question_weight(question: list[Message]) -> int:
-    return min(_size_bytes(question) // _QUESTION_BYTES, _LONGEST_QUESTION)
+    size_bytes = sum(len(words(message).encode(errors="replace")) for message in question)
+    return min(size_bytes // _QUESTION_BYTES, _LONGEST_QUESTION)

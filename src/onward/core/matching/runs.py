@@ -6,8 +6,8 @@ from hashlib import blake2b
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onward.core.commands import Command, command_in, read_answer, without_command
-from onward.core.entries import Note, Pin, Unpin
+from onward.core.commands import Command, command_in, note_of, read_answer, without_command
+from onward.core.entries import Note, Pin
 from onward.core.jsontext import to_bytes
 from onward.core.ledger.voice import RUNTIME_CONTEXT_END, RUNTIME_CONTEXT_START, user_voice
 from onward.core.message import Message
@@ -62,8 +62,8 @@ def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer
         message = messages[index]
         if answer := _answer_at(messages, index):
             effect, text = answer
-            if effect in ("pinned", "unpinned"):
-                notes.append((Pin if effect == "pinned" else Unpin)(anchor=0, text=text, at_anchor=True))
+            if note := note_of(effect, text):
+                notes.append(note)
             elif effect == "reset" and runs:
                 notes, resets = [], [*resets, (len(runs) - 1, len(runs[-1].messages), len(runs[-1].notes))]
             elif effect == "reset undone":

@@ -62,9 +62,14 @@ class History:
         return Shelf(index=self._index, nodes=nodes, others=self._others(nodes), size=int(count * share), cite=cite)
 
     def _others(self, nodes: list[int]) -> frozenset[int]:
-        if self._apart[0] is not nodes:
-            between = filter(self._journal.log.nodes.__contains__, range(nodes[0], nodes[-1]))
-            self._apart = (nodes, frozenset(between).difference(nodes))
+        known, others = self._apart
+        if known is not nodes:
+            # A window that slides adds a few messages to the end on every turn.
+            if not (known and nodes[: len(known)] == known):
+                known, others = nodes[:1], frozenset()
+            between = filter(self._journal.log.nodes.__contains__, range(known[-1] + 1, nodes[-1]))
+            added = frozenset(between).difference(nodes[len(known) :])
+            self._apart = (nodes, others | added if added else others)
         return self._apart[1]
 
     def _message(self, node: int) -> Message:
