@@ -8,6 +8,7 @@ import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import HumanMessage, SystemMessage
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.instrumented import InstrumentedModel
 from pydantic_ai.models.openai import OpenAIChatModel
@@ -20,6 +21,7 @@ from onward.integrations.pydantic_ai import OnwardCapability
 from tests.fake import Fail, Say
 from tests.frameworks.drivers import KEY, LangChain, OpenAIAgents, PydanticAI, read
 from tests.support import CHAT, MESSAGES, RESPONSES, prose, settings, summary_calls
+from tests.test_cli import onward as run
 
 
 def original(conversation, handle):
@@ -35,6 +37,18 @@ def test_langchain_without_a_thread_follows_the_messages_that_are_passed_back(pr
         agent.invoke({"messages": [*mine, "USE onward_expand handle m1"]})
 
     assert "quokka" in provider.calls[-1].last_text
+
+
+@pytest.mark.parametrize("chosen_id", [None, "1"])
+def test_langchain_callers_who_share_a_system_message_or_an_id_share_nothing_else(provider, chosen_id):
+    system = SystemMessage("You help at a harbour.")
+    with OnwardMiddleware() as middleware:
+        agent = create_agent(LangChain.model_for(provider, CHAT), middleware=[middleware])
+        for text in ("I keep a quokka.", "I keep a wombat.", "What do I keep?"):
+            agent.invoke({"messages": [system, HumanMessage(text, id=chosen_id)]})
+
+    assert [each["content"] for each in provider.calls[-1].body["messages"][1:]] == ["What do I keep?"]
+    assert run("sessions", "--json").stdout.count('"key"') == 3
 
 
 def test_a_nested_langchain_agent_has_a_session_of_its_own(provider):

@@ -65,6 +65,25 @@ class Wrapped(Windowed, Talk):
         return raw.parse().model_dump(mode="json", exclude_none=True)
 
 
+class OwnInstructions:
+    def saying(self, instructions):
+        self.instructions = instructions
+        return self
+
+    def request(self):
+        request = super().request()
+        request["messages"][0] = {"role": "system", "content": self.instructions}
+        return request
+
+
+class Instructed(OwnInstructions, Visitor):
+    pass
+
+
+class InstructedWrapped(OwnInstructions, Wrapped):
+    pass
+
+
 def client_of(provider):
     return sdk(provider, CHAT)
 

@@ -7,7 +7,7 @@ import pytest
 
 from onward.gateway.passes import Pass, issue_pass
 from tests.people.support import FLUSHING, NAMED, Visitor, last_sent, on_page
-from tests.support import MESSAGES, settings
+from tests.support import MESSAGES, history_of, settings, turn_calls
 from tests.test_cli import onward as run
 
 
@@ -106,3 +106,36 @@ def test_so_does_the_owners_run_from_the_first_request(gateway, provider):
     leave_a_note(Visitor(gateway, key="first", user="ada"))
     Visitor(gateway, key="second", user="ada").say("Hello")
     assert "owns otter" in last_sent(provider)
+
+
+@pytest.mark.parametrize(("token", "name", "shared"), [("ben", "his", 6), ("ben", None, 2), ("", None, 6)])
+def test_a_shared_or_cached_chat_does_not_open_the_rest_of_an_account(gateway, provider, token, name, shared):
+    Visitor(gateway, key="ada", headers=NAMED).say("My door code is 4471.")
+    ada = Visitor(gateway, key="ada", headers={"x-session-key": "hers"} if name else {})
+    ada.small_talk(shared)
+    headers = {"authorization": f"Bearer {token}" if token else ""}
+    for given, history in (({"x-session-key": name} if name else {}, ada.history), (NAMED, [])):
+        body = Visitor(gateway, history=[*history, {"role": "user", "content": "And mine?"}]).request()
+        Visitor.http.post(f"{gateway.url}/v1/chat/completions", json=body, headers=headers | given)
+        assert history_of(turn_calls(provider)[-1].body) == history_of(body)
+
+
+def test_notes_that_a_token_left_before_it_joined_come_along(gateway, provider):
+    chat = Visitor(gateway, user="ada")
+    chat.small_talk(4)
+    leave_a_note(Visitor(gateway, key="second", user="ada"))
+    rotate(chat, "second")
+    chat.small_talk(1)
+    Visitor(gateway, key="second", user="ada").say("Hello")
+    assert "owns otter" in last_sent(provider)
+
+
+def test_a_session_that_changes_hands_leaves_the_new_holders_name_alone(gateway):
+    own, other = Visitor(gateway, key="two", headers=NAMED), Visitor(gateway, key="one", headers=NAMED)
+    own.say("Hello")
+    other.small_talk(4)
+    keys = (own.key_used, other.key_used)
+    taker = Visitor(gateway, key="two", history=other.history)
+    for chat in (taker, own):
+        chat.small_talk(1)
+    assert (own.key_used, taker.key_used) == keys

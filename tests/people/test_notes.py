@@ -124,10 +124,9 @@ def test_doctor_names_the_folders_that_no_session_uses(provider, home, config):
     findings = [
         each for each in json.loads(run("doctor", "--json").stdout)["findings"] if each["subject"] == "workspace"
     ]
-    assert [each["text"].partition("set workspace: ")[2].split('"')[1] for each in findings] == [
-        "workspaces/main",
-        "workspaces/main.key-0123456789abcdef",
-    ]
+    pooled, of_one_key = (each["text"] for each in findings)
+    assert 'set workspace: "workspaces/main"' in pooled
+    assert ("main.key-0123456789abcdef" in of_one_key, "set workspace" in of_one_key) == (True, False)
     config["agents"]["defaults"]["workspace"] = "workspaces/main"
     with onward.Session("second", config=config) as session:
         Owner(provider, session).say(QUESTION)

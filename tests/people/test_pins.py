@@ -3,7 +3,17 @@
 import pytest
 
 import onward
-from tests.people.support import NAMED, Owner, Visitor, Wrapped, client_of, last_sent, on_page
+from tests.people.support import (
+    NAMED,
+    Instructed,
+    InstructedWrapped,
+    Owner,
+    Visitor,
+    Wrapped,
+    client_of,
+    last_sent,
+    on_page,
+)
 from tests.support import APIS, MESSAGES, SUMMARY, history_of, prose, settings, summary_calls, turn_calls
 from tests.test_cli import onward as run
 
@@ -26,9 +36,10 @@ def title_requests(talk):
     yield [{"role": "system", "content": "You name chats."}, asked]
     yield [{"role": "system", "content": "You name chats."}, *talk.history, asked]
     yield [*talk.request()["messages"], asked]
+    yield [talk.request()["messages"][0], {"role": "user", "content": f"Write a title: {talk.history[0]['content']}"}]
 
 
-@pytest.mark.parametrize("kind", range(3))
+@pytest.mark.parametrize("kind", range(4))
 @pytest.mark.parametrize("name", ["work", None])
 def test_the_owners_actions_follow_the_conversation_and_not_a_title_request(provider, name, kind):
     with onward.wrap(client_of(provider), name) as client:
@@ -50,6 +61,82 @@ def test_the_owners_actions_follow_the_conversation_and_not_a_title_request(prov
         session.reset()
         talk.say("Afresh.")
         assert history_of(turn_calls(provider)[-1].body) == [{"role": "user", "content": "Afresh."}]
+
+
+def test_a_reset_also_hides_a_conversation_that_a_lone_request_has_just_displaced(provider):
+    with onward.wrap(client_of(provider), "work") as client:
+        talk = Wrapped(client)
+        talk.small_talk(3)
+        Wrapped(client).say("Suggest a greeting.")
+        onward.session_of(client).reset()
+        talk.say("Afresh.")
+    assert "remark" not in last_sent(provider)
+
+
+def test_a_title_request_after_the_first_turn_leaves_the_session_to_its_client(gateway, provider):
+    chat = Visitor(gateway)
+    chat.small_talk(1)
+    Instructed(gateway, history=chat.history).saying("You name chats.").say("Write a title.")
+    on_page(gateway, "pin", chat.key_used, PIN)
+    chat.small_talk(1)
+    assert pinned(provider)
+
+
+@pytest.mark.parametrize("window", [5, 11])
+def test_a_pin_holds_when_the_instructions_begin_with_retrieved_text(gateway, provider, window):
+    chat = Instructed(gateway, headers=NAMED).sending(window)
+    for turn in range(9):
+        documents = " ".join(f"word{turn}-{number}" for number in range(60))
+        chat.saying(f"{documents} Answer from these documents, and say so if they do not tell.").small_talk(1)
+        if turn:
+            assert pinned(provider)
+        else:
+            on_page(gateway, "pin", chat.key_used, PIN)
+
+
+@pytest.mark.parametrize("user", ["ada", None])
+def test_an_unnamed_client_keeps_to_its_conversation_after_a_regeneration_and_a_sub_agent(provider, user):
+    with onward.wrap(client_of(provider), user=user) as client:
+        talk = Wrapped(client)
+        talk.say("Hello")
+        talk.history.pop()
+        talk.step()
+        talk.small_talk(2)
+        InstructedWrapped(client).saying("Research what you are asked.").say("READ the log")
+        onward.session_of(client).pin(PIN)
+        talk.small_talk(1)
+    assert pinned(provider)
+
+
+def test_it_pins_nothing_for_one_end_user_into_anothers_conversation(provider):
+    with onward.wrap(client_of(provider)) as client:
+        onward.session_of(client).pin(PIN)
+        InstructedWrapped(client, user="ada").saying("You tutor Ada in French.").small_talk(1)
+        InstructedWrapped(client, user="ben").saying("Coach Ben for his marathon.").small_talk(1)
+        assert not pinned(provider)
+        with pytest.raises(onward.InputError, match="several conversations"):
+            onward.session_of(client).pin("Ben has diabetes.")
+
+
+@pytest.mark.parametrize("user", ["ada", None])
+def test_a_reset_and_a_pin_before_a_clients_first_request_reach_the_conversation(provider, user):
+    with onward.wrap(client_of(provider), user=user) as client:
+        talk = Wrapped(client)
+        talk.small_talk(3)
+    with onward.wrap(client_of(provider), user=user) as talk.client:
+        onward.session_of(talk.client).reset()
+        onward.session_of(talk.client).pin(PIN)
+        talk.say("Afresh.")
+    assert (pinned(provider), "remark" in last_sent(provider)) == (True, False)
+
+
+def test_an_end_users_session_goes_on_after_a_summary_that_the_app_acknowledges(gateway, provider):
+    chat = Visitor(gateway, user="ada")
+    chat.small_talk(6)
+    on_page(gateway, "pin", chat.key_used, PIN)
+    chat.history[:-2] = [{"role": "user", "content": "So far: boats."}, {"role": "assistant", "content": "Very well."}]
+    chat.small_talk(1)
+    assert pinned(provider)
 
 
 @pytest.mark.parametrize("window", [1, 2, 3, 11, None])

@@ -8,7 +8,9 @@ from tests.fake import Say
 from tests.people.support import (
     FREQUENT,
     FREQUENT_REPLY,
+    NAMED,
     TOOLS,
+    Owner,
     Visitor,
     Wrapped,
     client_of,
@@ -159,6 +161,76 @@ def test_each_branch_has_a_handle_that_reaches_only_that_branch(gateway, provide
     assert [secret in expand(handle, "m11") for secret, handle in handles.items()] == [True, True]
 
 
+def test_a_cached_exchange_counts_once_however_often_it_is_replayed(gateway, provider):
+    ada, ben = Visitor(gateway), Visitor(gateway).sending(9)
+    ada.say("My door code is 4471.")
+    ada.say(FREQUENT)
+    for _ in range(4):
+        for chat in (ada, ben):
+            chat.answer_itself(FREQUENT, FREQUENT_REPLY)
+    ada.say("thanks")
+    ben.say("What is my door code?")
+    assert (ben.key_used != ada.key_used, "4471" in last_sent(provider)) == (True, False)
+
+
+@pytest.mark.parametrize(("shared", "later", "has_pin"), [(1, 0, False), (5, 3, False), (5, 0, True)])
+def test_a_copy_under_a_new_name_gets_only_the_pins_of_a_part_that_it_proves(gateway, provider, shared, later, has_pin):
+    first = Visitor(gateway, headers={"x-session-key": "first"})
+    first.small_talk(shared)
+    second = Visitor(gateway, headers={"x-session-key": "second"}, history=first.history)
+    first.small_talk(later)
+    on_page(gateway, "pin", first.key_used, "Her door code is 4471.")
+    second.small_talk(1)
+    assert ("4471" in last_sent(provider)) == has_pin
+
+
+def test_a_whole_history_keeps_its_session_through_any_number_of_heartbeats(gateway, provider):
+    Visitor(gateway).say("HEARTBEAT")
+    ada = Visitor(gateway)
+    ada.small_talk(2)
+    on_page(gateway, "pin", ada.key_used, "Mind the tide.")
+    ada.small_talk(1)
+    for _ in range(210):
+        ada.say("HEARTBEAT")
+    assert "Mind the tide." in last_sent(provider)
+
+
+@pytest.mark.parametrize("stored", ["{} _Written by a model._", "Tern: {}"])
+def test_so_does_one_whose_app_adds_to_each_reply(person, stored):
+    ada, keys = person(), set()
+    for _ in range(6):
+        ada.small_talk(1)
+        ada.history[-1] = {"role": "assistant", "content": stored.format(ada.history[-1]["content"])}
+        keys.add(ada.key_used)
+    assert len(keys) == 1
+
+
+def test_a_question_that_is_stored_without_its_context_keeps_the_handle(gateway, provider):
+    chat, handles = Visitor(gateway, tools=TOOLS, headers=NAMED).sending(context=True), []
+    for _ in range(6):
+        chat.small_talk(1)
+        handles.append(handle_in(provider))
+    assert len(set(handles[1:])) == 1
+
+
+def test_a_session_with_no_name_joins_no_single_messages(provider):
+    with onward.Session() as session:
+        for text in ("My door code is 4471.", "What is my door code?"):
+            Owner(provider, session).say(text)
+    assert "4471" not in last_sent(provider)
+
+
+def test_an_end_user_cannot_read_a_session_before_a_request_shows_that_it_is_theirs(provider):
+    with onward.Session("1") as session:
+        ada = Owner(provider, session)
+        ada.say("My door code is 4471.")
+    with onward.Session("1", user="ben") as session, pytest.raises(onward.InputError, match="no end user yet"):
+        session.expand("m1")
+    with onward.Session("1", user="ada") as ada.session:
+        ada.small_talk(1)
+        assert "4471" in str(ada.session.expand("m1"))
+
+
 def test_the_session_of_an_unnamed_client_is_its_one_conversation(provider):
     with onward.wrap(client_of(provider), config=settings()) as client:
         session = onward.session_of(client)
@@ -170,7 +242,7 @@ def test_the_session_of_an_unnamed_client_is_its_one_conversation(provider):
         assert (session.key, session.status().messages, "4471" in last_sent(provider)) == (ada.key_used, 6, True)
 
         ben.small_talk(1)
-        assert ("Use metres." in last_sent(provider), "4471" in last_sent(provider)) == (True, False)
+        assert ("Use metres." in last_sent(provider), "4471" in last_sent(provider)) == (False, False)
         with pytest.raises(onward.InputError, match="several conversations"):
             session.pin("Whose is this?")
         with onward.Session(ben.key_used) as his:

@@ -1,5 +1,7 @@
 """Session keys, such as `agent:main:main`."""
 
+import re
+
 from onward.core.errors import InputError
 
 LONGEST_KEY = 256
@@ -29,3 +31,8 @@ def agent_of(key: str) -> str:
 def key_prefix(agent: str | None) -> str:
     """Return how this agent's keys begin. With no agent, every key begins so."""
     return f"agent:{agent.casefold()}:" if agent else ""
+
+
+def is_random(name: str) -> bool:
+    """Whether a name holds a UUID or the like, which no other client will have chosen."""
+    return re.search(r"(?:[0-9a-f]-?){32}", name) is not None

@@ -1,7 +1,8 @@
 """Lanes: a lasting name for each branch that a client has gone on with.
 
 A question that is the first to follow an earlier one stays in that one's lane. A second, from an edit or another
-branch, begins a lane of its own, which is named by its id. A regenerated reply begins none.
+branch, begins a lane of its own, which is named by its id. A regenerated reply begins none, nor does a question that
+an app sends with retrieved text and stores without it.
 """
 
 from onward.core.log import Branch, Log

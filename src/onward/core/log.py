@@ -148,6 +148,8 @@ class Log:
     def _add(self, node: Node) -> None:
         if node.role != "assistant" and not node.is_side and self._is_followed(node.parent):
             self.forks.append(node.id)
+        elif self.forks[-1:] == [node.parent] and self._is_restated(node):
+            self.forks.pop()
         self.nodes[node.id] = node
         # Tuples, which are smaller than lists and which the garbage collector stops tracking.
         self.children[node.parent] = (*self.children.get(node.parent, ()), node.id)
@@ -159,6 +161,12 @@ class Log:
         self.depths[node.id] = self.depths.get(node.parent, 0) + 1
         if not (node.is_side and root in self.heads):
             self.heads[root] = node.id
+
+    def _is_restated(self, reply: Node) -> bool:
+        """Whether a client presents the latest reply under another form of its question."""
+        asked = self.children[self.nodes[reply.parent].parent][:-1]
+        twins = (self.child(question, reply.fingerprint) for question in asked if question not in self.forks[-2:])
+        return not reply.born and any(twin and twin not in self.children for twin in twins)
 
     def _is_followed(self, node: int) -> bool:
         """Whether the latest question up to this message has had another after it, on any branch."""

@@ -47,11 +47,18 @@ def applicable(log: Log, branch: Branch) -> list[Directive]:
     return found
 
 
-def inherited_entries(log: Log, branch: Branch) -> list[int]:
-    """Return the ids of what a fork copies: the branch, and whatever derives from it alone."""
+def inherited_entries(log: Log, branch: Branch, *, with_pins: bool) -> list[int]:
+    """Return the ids of what a fork copies: the branch, and whatever derives from it alone.
+
+    Of the session's own pins, it gets those that were made before the conversation went on.
+    """
     attached: list[Recall | Boot] = [*log.recalls.values(), *log.boots.values()]
     held = [each.id for each in attached if branch.holds(each.anchor)]
-    return [*branch.ids, *held, *(entry.id for entry in applicable(log, branch))]
+    later = (node for node in log.children.get(branch.head, ()) if not log.nodes[node].is_side)
+    until = next(later, inf) if with_pins else 0
+    directives = applicable(log, branch)
+    kept = (each for each in directives if not (isinstance(each, Pin) and is_session_note(each) and each.id > until))
+    return [*branch.ids, *held, *(entry.id for entry in kept)]
 
 
 def pinned(notes: Iterable[Note]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from onward.memory.location import gather_notes
 from onward.store import Store
 from onward.store.accounts import Accounts
 from onward.store.directory import LIBRARY, Directory, Owner
@@ -43,8 +44,6 @@ class Identity:
         joined = self._accounts.of(self._alias)
         self._awaits_acceptance = bool(caller.account_id) and joined is None
         self._account = joined or (self._accounts.of(self._own) if caller.account_id else None) or self._own
-        if caller.is_vouched_for:
-            self.accepted(None)
 
     @property
     def owner(self) -> Owner:
@@ -65,10 +64,13 @@ class Identity:
             if self._awaits_acceptance:
                 self._account = account
             return self._account == account
+        if self._directory.digest("") in (account, self._account):
+            return False  # Clients that send no credential are not one person's.
         # A token that replaces another begins when that one falls silent.
         since = self._accounts.since(self._own, now)
         if since < self._accounts.last_active(account):
             return False
         self._accounts.merge(self._account, account, since)
+        gather_notes(self._account, account)
         self._account = account
         return True

@@ -24,7 +24,6 @@ from onward.wire.base import Wire
 
 _THREADS = 4
 _ENTRY_BYTES = 1_500
-_FIRST_EXCHANGE_MESSAGES = 2
 
 
 class Conversation(Journal):
@@ -74,8 +73,10 @@ class Conversation(Journal):
         thread = Thread(self.main.envelope)
         thread.restart(self.log, head, self.loader(self.main.envelope.wire))
         call = self.log.last_call(self.main.root)
-        if call and not call.is_one_turn and thread.branch.holds(call.head):
-            thread.branch.slid = call.dropped
+        if call and not call.is_one_turn and call.dropped and thread.branch.holds(call.head):
+            # A later request that got no reply has moved the window on.
+            later = len(thread.branch) - thread.branch.end_of(call.head)
+            thread.branch.slid = call.dropped + (later if self.log.nodes[head].role != "assistant" else 0)
         return thread
 
     def follow(self, thread: Thread) -> None:
@@ -179,6 +180,8 @@ class Conversation(Journal):
         length = len(thread.branch) + sum(len(run.messages) for run in runs)
         has_reply = bool(head) or any(run.is_reply for run in runs)
         thread.is_main = self.main.yields_to(thread.envelope, root, length, has_reply=has_reply)
+        if thread.is_main and root != self.main.root and not has_reply:
+            thread.is_main = not self.main.is_quoted_by([message for run in runs for message in run.messages])
         thread.branch.is_apart = not thread.is_main and root != self.main.root and self._is_foreign(thread.envelope)
         if any(message.fingerprint not in log.with_fingerprint for message in place.head):
             self.place(wire, place.parent, place.head, born=0, is_side=True)
@@ -206,9 +209,7 @@ class Conversation(Journal):
         take_up_notes(self, list(unique.values()), first)
 
     def _is_foreign(self, envelope: Envelope) -> bool:
-        """Whether these are other instructions than the main line's. One exchange may itself have been a side call."""
-        is_established = self.log.depths.get(self.main.head, 0) > _FIRST_EXCHANGE_MESSAGES
-        return is_established and not envelope.is_variant_of(self.main.envelope)
+        return self.main.is_established and not envelope.is_variant_of(self.main.envelope)
 
     def _enter(self, thread: Thread, client: Endpoint | None) -> None:
         root = thread.branch.ids[0] if thread.branch else 0

@@ -16,7 +16,7 @@ from onward.wire.values import as_objects
 # Arguments of the SDKs that change a request without being part of its body.
 _SDK_OPTIONS = {"extra_headers", "extra_query", "extra_body", "betas"}
 _CACHED_OPTIONS = ("tool_choice", "thinking", "output_config", "reasoning", "response_format")
-_OPENING_CHARACTERS = 40
+_EDGE_CHARACTERS = 40
 
 
 class Envelope:
@@ -85,11 +85,20 @@ class Envelope:
 
     def is_variant_of(self, other: "Envelope") -> bool:
         """Whether these may be the same instructions with other material filled in, such as retrieved documents."""
-        return self.resembles(other) or (len(self._opening) == _OPENING_CHARACTERS and self._opening == other._opening)
+        if self.resembles(other) or (len(self._opening) == _EDGE_CHARACTERS and self._opening == other._opening):
+            return True
+        return len(self._ending) == _EDGE_CHARACTERS and (self._ending, self.tool_tokens) == (
+            other._ending,
+            other.tool_tokens,
+        )
 
     @cached_property
     def _opening(self) -> str:
-        return "".join(self.wire.instructions(self.body)[:1])[:_OPENING_CHARACTERS]
+        return "".join(self.wire.instructions(self.body)[:1])[:_EDGE_CHARACTERS]
+
+    @cached_property
+    def _ending(self) -> str:
+        return "".join(self.wire.instructions(self.body)[-1:])[-_EDGE_CHARACTERS:]
 
     def stored(self) -> Json:
         """Return what is worth keeping. Options and server tools are not, and they can hold credentials."""

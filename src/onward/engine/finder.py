@@ -1,6 +1,5 @@
 """Which session a request continues. Its name decides, or else what its history proves. In doubt it gets a new one."""
 
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
@@ -8,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from onward.core.jsontext import Json
-from onward.core.keys import agent_of, full_key
+from onward.core.keys import agent_of, full_key, is_random
 from onward.core.matching.proof import RECENT_EXCHANGES, Evidence, Exchange, Weigher
 from onward.core.state import inherited_entries, is_session_note
 from onward.engine.callers import Caller, Identity
@@ -28,8 +27,8 @@ DOUBT = (
 _CANDIDATES = 8
 _SEARCHED_EXCHANGES = 200
 """How far back a rare reply is looked for. The recent exchanges may all be heartbeats."""
+_JOINING_EXCHANGES = 3
 _STAND_IN_ENTRIES = 16
-_RANDOM_NAME = re.compile(r"(?:[0-9a-f]-?){32}")
 
 
 class _Match(NamedTuple):
@@ -59,14 +58,17 @@ class Finder:
         self._wire = wire
         self._envelope, self._history = wire.split(body)
         self.identity = Identity(store, directory, caller)
+        if caller.is_vouched_for:
+            self.identity.accepted(None)
         given = caller.key or caller.hint
         self._key, _ = full_key(given or f"chat-{secrets.token_hex(4)}", caller.agent)
         self._name = self._key if given else None
         self._holders = cache(self._look_up)
         self._holders_of = cache(self._replies.holders)
-        self._doubted: _Match | None = None
-        self._unproved: Found | None = None
-        """A session that the history might have continued."""
+        self._matches: dict[Found, Evidence] = {}
+        """The person's sessions that the history has been weighed against."""
+        self._near_misses: list[Evidence] = []
+        """What it shares with sessions of other accounts."""
 
     @cached_property
     def traces(self) -> Traces:
@@ -94,7 +96,7 @@ class Finder:
             record = self._directory.record(session.id)
             if record.owner != self.identity.owner:
                 foreign.append((session, record))
-            elif not named and await self._is_proved(session):
+            elif not named and (await self._match(session)).is_proof:
                 return await self._continue(session)
         for session, record in foreign:
             if (not named or record.name == self._name) and (found := await self._from_other_account(session, record)):
@@ -115,16 +117,21 @@ class Finder:
     def _traces_of(self, number: int) -> list[Trace]:
         return self.traces.of(next(self.traces.exchanges(number)))
 
-    def _look_up(self, number: int) -> list[int]:
-        """Return the sessions for which an exchange of the history is a rare one."""
-        return next(filter(None, map(self._holders_of, reversed(self._traces_of(number)))), [])
+    def _look_up(self, number: int, is_cut_off: bool) -> list[int]:
+        """Return the sessions for which an exchange of the history is a rare one.
+
+        Many replies begin alike, so one that was cut off leaves its question to tell.
+        """
+        traces = self._traces_of(number)
+        telling = traces[:-1] if is_cut_off else reversed(traces)
+        return [session for trace in telling for session in self._holders_of(trace)]
 
     def _by_rare_replies(self) -> Iterator[Found]:
         seen: set[int] = set()
         for number, _ in enumerate(islice(self.traces.exchanges(), _SEARCHED_EXCHANGES)):
             if seen and number >= RECENT_EXCHANGES:
                 return
-            for holder in self._holders(number):
+            for holder in self._holders(number, False):
                 if holder not in seen and len(seen) < _CANDIDATES:
                     seen.add(holder)
                     if (found := self._directory.by_id(holder)) and self._serves_caller(found):
@@ -135,17 +142,21 @@ class Finder:
             conversation = engine.conversation
             conversation.catch_up()
             load = cache(conversation.loader(self._wire))
-            weigher = Weigher(
-                conversation.log, load, conversation.main.head, self.traces, lambda n: session.id in self._holders(n)
-            )
+
+            def is_rare(number: int, is_cut_off: bool) -> bool:
+                return session.id in self._holders(number, is_cut_off)
+
+            weigher = Weigher(conversation.log, load, conversation.main.head, self.traces, is_rare)
             return weigher.weigh(reads_all=reads_all)
 
-    async def _is_proved(self, session: Found) -> bool:
-        evidence = await self._weigh(session)
-        if self._doubted is None or _rank(evidence) > _rank(self._doubted.evidence):
-            self._doubted = _Match(session, evidence)
-            self._unproved = session if evidence.rare else self._unproved
-        return evidence.is_proof
+    async def _match(self, session: Found) -> Evidence:
+        if session not in self._matches:
+            self._matches[session] = await self._weigh(session)
+        return self._matches[session]
+
+    def _likeliest(self) -> _Match | None:
+        """Return the best of the sessions that share a rare exchange with the history."""
+        return max((_Match(*each) for each in self._matches.items() if each[1].rare), key=_rank, default=None)
 
     async def _from_other_account(self, session: Found, record: Record) -> Found | None:
         """Take up a session that was imported, or that the same end user held with another credential."""
@@ -154,44 +165,62 @@ class Finder:
         if not is_import and (earlier.end_user != owner.end_user or LIBRARY in (earlier.account, owner.account)):
             return None
         evidence = await self._weigh(session, reads_all=True)
-        has_secret_name = record.name == self._name and _RANDOM_NAME.search(self._name or "") is not None
-        is_proved = evidence.is_proof or (is_import and evidence.is_all) or (has_secret_name and evidence.rare)
+        self._near_misses.append(evidence)
+        has_secret_name = record.name == self._name and is_random(self._name or "")
+        is_proved = evidence.is_proof or (is_import and evidence.is_entire) or (has_secret_name and evidence.rare)
         if not (is_proved and evidence.is_recent) or evidence.differences:
             return None
-        if not is_import and self.identity.join(earlier.account, self._clock()):
+        if (
+            not is_import
+            and self._is_same_person(record, evidence)
+            and self.identity.join(earlier.account, self._clock())
+        ):
             return self.by_name() or await self._continue(session)
         if not is_import and self._name not in (None, record.name):
             return None
-        is_taken = self._directory.hand_over(session.id, earlier, owner, self._name or record.name)
-        return session if is_taken else None
+        is_free = record.name and not self._directory.by_name(owner, record.name)
+        name = self._name or (record.name if is_free else None)
+        return session if self._directory.hand_over(session.id, earlier, owner, name) else None
+
+    def _is_same_person(self, record: Record, evidence: Evidence) -> bool:
+        """An account holds more than the one session, so to join it takes more than to continue that."""
+        if self._caller.account_id:
+            return True
+        is_telling = bool(self._name) or record.is_named or len(evidence.rare) >= _JOINING_EXCHANGES
+        return self._name == record.name and is_telling
 
     async def _without_proof(self) -> Found | None:
-        """Continue a session on less, where it can hardly be someone else's or holds nothing that is not presented."""
-        doubted = self._doubted
-        newest_rare = min(doubted.evidence.rare) if doubted and doubted.evidence.rare else RECENT_EXCHANGES
-        for session in filter(self._serves_caller, self._twins(newest_rare)):
-            async with self._sessions.visit(session) as engine:
-                if self._presents_all_of(engine) and self._replies.claim(session.id):
-                    return session
-            self._unproved = self._unproved or session
-        if doubted and doubted.evidence.is_all and self._replies.claim(doubted.session.id):
-            return doubted.session
-        if not self._caller.end_user:
-            return None
-        # All of a named end user's sessions are their own, so the only question is which.
-        if doubted and doubted.evidence.rare and doubted.evidence.is_recent and not doubted.evidence.differences:
-            return doubted.session
-        for session in filter(self._serves_caller, self._directory.latest(self.identity.owner)):
-            evidence = await self._weigh(session)
-            if evidence.is_recent and not evidence.differences:
+        """Continue a session on less, where the history is all that it holds, or where its end user is named."""
+        for session in filter(self._serves_caller, self._twins()):
+            if (await self._match(session)).is_proof or await self._claim_twin(session):
                 return session
-        return doubted.session if doubted and doubted.evidence.rare and not doubted.evidence.differences else None
+        best = self._likeliest()
+        if best and best.evidence.is_entire and self._replies.claim(best.session.id):
+            return best.session
+        return await self._end_users_own(best) if self._caller.end_user else None
 
-    def _twins(self, newest_rare: int) -> Iterator[Found]:
+    async def _end_users_own(self, best: _Match | None) -> Found | None:
+        """All of a named end user's sessions are their own, so the only question is which."""
+        fitting = best if best and not best.evidence.later_differences else None
+        if fitting and fitting.evidence.is_recent:
+            return fitting.session
+        for session in filter(self._serves_caller, self._directory.latest(self.identity.owner)):
+            evidence = await self._match(session)
+            if evidence.is_recent and not evidence.later_differences:
+                return session
+        return fitting.session if fitting else None
+
+    async def _claim_twin(self, session: Found) -> bool:
+        async with self._sessions.visit(session) as engine:
+            return self._presents_all_of(engine) and self._replies.claim(session.id)
+
+    def _twins(self) -> Iterator[Found]:
         """Yield the person's sessions that stopped at one of the history's last exchanges, or before its reply.
 
         None that stopped before a rare exchange can be the history's own, since that was relayed in another.
         """
+        best = self._likeliest()
+        newest_rare = min(best.evidence.rare) if best else RECENT_EXCHANGES
         ends = [Exchange(self.traces.unanswered, [])]
         for exchange in islice(self.traces.exchanges(), newest_rare + 1):
             ends += [exchange, Exchange(exchange.question, [])]
@@ -209,14 +238,15 @@ class Finder:
         is_same = stored.wire.instructions(stored.body) == self._wire.instructions(self._envelope)
         return is_same or not log.housekeeping
 
-    async def _continue(self, session: Found) -> Found:
+    async def _continue(self, session: Found, *, is_proved: bool = True) -> Found:
         """Return the session or, for a name that is new, a copy of the part that was presented."""
         if self._name is None:
             return session
         async with self._sessions.visit(session) as engine:
             conversation, is_slow = engine.conversation, len(self._history) > MANY_MESSAGES
             branch = await engine.visits.run(is_slow, conversation.shared_branch, self.envelope, self._history)
-            inherited, flushed = inherited_entries(conversation.log, branch), conversation.log.flushes.end(branch)
+            inherited = inherited_entries(conversation.log, branch, with_pins=is_proved)
+            flushed = conversation.log.flushes.end(branch)
         if not branch:
             return self._create()
         created = self._directory.fork(session, inherited, self.identity.owner, self._key, self._name, self._clock())
@@ -229,21 +259,23 @@ class Finder:
         return bool(self._caller.end_user or engine.settings.workspace)
 
     async def _begin(self) -> Found:
-        doubted = self._doubted
+        best = self._likeliest()
         if self._name:
-            return await self._continue(doubted.session) if doubted and doubted.evidence.is_all else self._create()
+            is_copied = best and best.evidence.is_entire
+            return await self._continue(best.session, is_proved=False) if best and is_copied else self._create()
         created = self._create()
-        if doubted and doubted.evidence.is_recent and not doubted.evidence.differences:
-            # Without these, each later window would be as doubtful as this one.
-            self._replies.copy(created.id, (self._traces_of(number)[-1] for number in doubted.evidence.rare))
-        if self._unproved:
+        for evidence in [*self._matches.values(), *self._near_misses]:
+            if evidence.is_recent and not evidence.differences:
+                # Without these, each later window would be as doubtful as this one.
+                self._replies.copy(created.id, (self._traces_of(number)[-1] for number in evidence.rare))
+        if doubted := best.session if best else next((s for s, e in self._matches.items() if e.is_latest), None):
             async with self._sessions.visit(created) as engine:
-                engine.warn(DOUBT.format(key=self._unproved.key))
+                engine.warn(DOUBT.format(key=doubted.key))
         return created
 
     def _create(self) -> Found:
         return self._directory.create(self.identity.owner, self._key, self._name, self._clock())
 
 
-def _rank(evidence: Evidence) -> tuple[bool, bool, int]:
-    return evidence.is_all, evidence.is_recent, evidence.weight
+def _rank(match: _Match) -> tuple[bool, bool, int]:
+    return match.evidence.is_entire, match.evidence.is_recent, match.evidence.weight

@@ -1,13 +1,19 @@
 """The line that a session shows and compacts when no request says which is meant."""
 
+from collections.abc import Sequence
+from itertools import islice
+
 from onward.core.jsontext import Json
 from onward.core.matching.place import Past
+from onward.core.message import Message
 from onward.engine.envelope import Envelope
 from onward.engine.journal import Journal
 from onward.models.http import Endpoint, origin
 from onward.wire.detect import WIRES
 
 _ABANDONED_SECONDS = 600
+_FIRST_EXCHANGE_MESSAGES = 2
+_SHORTEST_QUOTE, _QUOTE_CHARACTERS = 16, 80
 
 
 class MainLine:
@@ -46,6 +52,27 @@ class MainLine:
     @property
     def past(self) -> Past:
         return Past(self.head, self._journal.log.last_call(self.root))
+
+    @property
+    def is_established(self) -> bool:
+        """One exchange may itself have been a side call."""
+        return self._journal.log.depths.get(self.head, 0) > _FIRST_EXCHANGE_MESSAGES
+
+    @property
+    def displaced_head(self) -> int:
+        """Return the end of the line that this one has only just replaced, to which the client may yet return."""
+        log = self._journal.log
+        roots = (log.roots[call.head] for call in reversed(log.latest_calls()) if not log.nodes[call.head].is_side)
+        return 0 if self.is_established else next((log.heads[root] for root in roots if root != self.root), 0)
+
+    def is_quoted_by(self, messages: Sequence[Message]) -> bool:
+        """Whether a new history speaks of this line's first or last exchange, as a request for a title does."""
+        if not self.head:
+            return False
+        log, load = self._journal.log, self._journal.loader(self.envelope.wire)
+        ends = {self.root, *log.children.get(self.root, ())[-1:], *islice(log.ancestry(self.head), 2)}
+        quotes = [text[:_QUOTE_CHARACTERS] for node in ends if len(text := load(node).text.strip()) >= _SHORTEST_QUOTE]
+        return any(message.text.find(quote) > 0 for message in messages for quote in quotes)
 
     def yields_to(self, envelope: Envelope, root: int | None, length: int, *, has_reply: bool) -> bool:
         """Whether a request continues or replaces the main line, which a side call does not."""

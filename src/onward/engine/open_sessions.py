@@ -50,6 +50,13 @@ class OpenSessions:
                 self._weights[session.id], self._left_at[session.id] = engine.conversation.weight_bytes, self._clock()
                 self._make_room(keep=engine)
 
+    def hold(self, session: Found) -> Engine:
+        """Open a session at once, and keep it open until its visit is ended."""
+        if session.id not in self.engines:
+            self.engines[session.id] = self._build(session)
+        self.engines[session.id].visits.stay()
+        return self.engines[session.id]
+
     def close(self, session: int) -> Engine | None:
         self._weights.pop(session, None)
         self._left_at.pop(session, None)

@@ -33,7 +33,7 @@ def named_user(user: str, request_user: str) -> str:
 def open_named(store: Store, name: str, agent: str | None, user: str, now: float) -> Found:
     """Return an end user's session of this name, creating it if it is new. With no user, anyone's is opened.
 
-    A session of a program that the owner has set up is opened only by its whole key.
+    A session of a program that the owner has set up is opened only by its whole key, and with the plain settings.
     """
     key, directory = full_key(name, agent)[0], Directory(store)
     owner = directory.person(LIBRARY, user)
@@ -46,6 +46,15 @@ def open_named(store: Store, name: str, agent: str | None, user: str, now: float
         if not (user and record.is_named) or record.owner == directory.person(record.owner.account, user):
             return Found(found.id, key)
     return directory.create(owner, key, key, now)
+
+
+def check_admitted(conversation: Conversation, user: str | None) -> None:
+    """Keep an end user out of a session that was begun without one, until a request has shown that it is theirs."""
+    if user and conversation.log.nodes and not Directory(conversation.store).record(conversation.id).is_named:
+        raise InputError(
+            f"The session {conversation.key} has no end user yet. Send a request with its history first, "
+            "which makes it this user's, or choose another name."
+        )
 
 
 def open_local(store: Store, name: str, agent: str, now: float) -> Found:
@@ -81,5 +90,5 @@ def _continues(conversation: Conversation, request: Request, directory: Director
         return True
     history = Traces(request.wire, [plain(each) for each in request.history], directory.digest)
     load = cache(conversation.loader(request.wire))
-    evidence = Weigher(conversation.log, load, conversation.main.head, history, lambda _: True).weigh()
-    return evidence.is_proof or evidence.is_all
+    evidence = Weigher(conversation.log, load, conversation.main.head, history, lambda *_: True).weigh()
+    return evidence.is_proof or evidence.is_entire

@@ -14,7 +14,7 @@ from onward.core.pruning import PruningPolicy
 from onward.engine import bridge, chat, controls
 from onward.engine.engine import Engine
 from onward.engine.manual import Compaction
-from onward.engine.people import checked_user, open_named
+from onward.engine.people import check_admitted, checked_user, open_named
 from onward.engine.reports import Breakdown, Report, Status
 from onward.engine.snapshots import plain
 from onward.engine.summariser import SummariserSource
@@ -93,6 +93,7 @@ class AsyncSession:
     def _on_main_line(self) -> Engine:
         """Return the engine, turned from any side call back to the conversation."""
         self.engine.follow_main()
+        check_admitted(self._engine.conversation, self.sender.user)
         return self._engine
 
     async def prepare(self, request: Mapping[str, Any]) -> Json:
@@ -107,8 +108,6 @@ class AsyncSession:
         if self._passes_through:
             return body
         self._turn = await self.engine.prepare(self.engine.request(body, wire, sender=self.sender))
-        # Many programs may leave the default key, so only this object's own turns are known to belong together.
-        self.sender = self.sender._replace(may_be_partial=True)
         return self._turn.body
 
     async def record(self, response: object) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 
@@ -42,7 +42,7 @@ _PROBE_SECONDS = 60
 SESSION_HEADER = "x-onward-session"
 
 
-Notice = Callable[[Engine, Finder], None]
+OnFound = Callable[[Engine, Finder], Awaitable[None]]
 
 
 class _Known:
@@ -86,14 +86,14 @@ class Switchboard:
         self._known: Callable[[bytes], _Known] = lru_cache(_KNOWN_CREDENTIALS)(lambda credential: _Known())
 
     async def relay(
-        self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send, notice: Notice | None = None
+        self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send, on_found: OnFound | None = None
     ) -> HttpReply:
-        """`notice` is shown the session that was found, before the request goes to it."""
+        """`on_found` is shown the session that was found, before the request goes to it."""
         if wire.is_server_managed(body):
             return await pass_through(request, send)
         async with AsyncExitStack() as stack:
             try:
-                reply = await self._converse(stack, caller, wire, request, body, send, notice)
+                reply = await self._converse(stack, caller, wire, request, body, send, on_found)
             except OnwardError as error:
                 return refusal(wire, error)
             # A streamed reply is logged as it ends, so the visit lasts until then.
@@ -108,7 +108,7 @@ class Switchboard:
         request: HttpRequest,
         body: Json,
         send: Send,
-        notice: Notice | None,
+        on_found: OnFound | None,
     ) -> HttpReply:
         finder = Finder(self.store, self._directory, self.sessions, self._clock, caller, wire, body)
         try:
@@ -125,8 +125,8 @@ class Switchboard:
         engine = await stack.enter_async_context(self.sessions.visit(session))
         if engine.memory.owner != finder.identity.owner:
             engine.check_owner()
-        if notice:
-            notice(engine, finder)
+        if on_found:
+            await on_found(engine, finder)
         if engine.memory.flushes and engine.conversation.main.is_new:
             self._flush_predecessor(engine, finder.envelope, is_named=bool(caller.key or caller.hint))
         known = self._known(self._directory.digest(caller.credential or ""))

@@ -14,7 +14,7 @@ from onward.store.replies import NO_REPLY, Trace
 from onward.wire.base import Wire
 
 _REPLY_CHARACTERS = 48
-_ENDING_CHARACTERS = 24
+_SHORTEST_ENDING_CHARACTERS, _ENDING_CHARACTERS = 12, 24
 
 
 class Traces:
@@ -42,22 +42,30 @@ class Traces:
                 self._exchanges.append(Exchange(next(self._backwards, (False, []))[1][::-1], reply[::-1]))
             yield self._exchanges[number]
 
+    @property
+    def is_first_turn(self) -> bool:
+        """Whether the model has done nothing yet but call tools."""
+        return all(any(message.has("call") for message in each.reply) for each in self.exchanges())
+
+    def messages(self) -> list[Message]:
+        return list(map(self._read, range(self._length)))
+
     def fingerprints(self) -> set[bytes]:
-        return {self._read(index).fingerprint for index in range(self._length)}
+        return {message.fingerprint for message in self.messages()}
 
     def of(self, exchange: Exchange) -> list[Trace]:
         """Return an exchange's traces, the most exact last.
 
-        The end of a question still serves if an app drops the text that it put in front. The ids of calls tell apart
-        agents that act alike.
+        The end of a question still serves if an app drops the text that it put in front, or the reply is broken off.
+        The ids of calls tell apart agents that act alike.
         """
         question = _gist(exchange.question)
         whole = Trace(self._of_reply(exchange.reply), self._opening, self._digest(question))
         ids = " ".join(bare_id(call.call_id) for message in exchange.reply for call in message.all("call"))
         if ids:
             return [whole, whole._replace(reply=self._digest(f"{whole.reply.hex()} {ids}"))]
-        if exchange.reply and len(question) >= _ENDING_CHARACTERS:
-            return [whole._replace(reply=self._digest(f"{whole.reply.hex()} {question[-_ENDING_CHARACTERS:]}")), whole]
+        if len(ending := question.rpartition(": ")[2][-_ENDING_CHARACTERS:]) >= _SHORTEST_ENDING_CHARACTERS:
+            return [whole._replace(reply=self._digest(f"\0{ending}")), whole]
         return [whole]
 
     def answered_by(self, reply: list[Message]) -> list[Trace]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
-from onward.core.keys import key_prefix
+from onward.core.keys import is_random, key_prefix
 from onward.core.pruning import PruningPolicy
 from onward.engine import bridge
 from onward.engine.bodies import parse_body
@@ -104,6 +104,8 @@ class Route:
     host: Host
     conversation: str
     user: str
+    is_named: bool = True
+    """Whether the program gave the conversation its id."""
 
     async def call_tool(self, name: str, arguments: object) -> str:
         return await bridge.on_loop(bridge.own_loop(), self._call_tool(name, arguments))
@@ -143,7 +145,8 @@ class _Router:
         async with AsyncExitStack() as visit:
             engine = await visit.enter_async_context(route.host.visit(route))
             # Ids such as "1" recur from run to run, and a framework that keeps no history then begins afresh.
-            sender = Sender(route.user, may_be_partial=engine.conversation.main.client is not None)
+            is_same_run = engine.conversation.main.client is not None or is_random(route.conversation)
+            sender = Sender(route.user, may_be_partial=route.is_named and is_same_run)
             relay = Relay(engine, wire, request, send, commands=False, sender=sender)
             reply = await relay.run(parse_body(request.body))
             visit.push_async_callback(reply.close)

@@ -1,15 +1,19 @@
 """Onward as a LangChain middleware."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from hashlib import blake2b
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.tools import ToolRuntime
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 
-from onward.core.jsontext import Json
+from onward.core.jsontext import Json, to_bytes
+from onward.core.keys import is_random
 from onward.engine import bridge
 from onward.integrations.host import Host, Route, routed
 
@@ -47,8 +51,9 @@ class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
         thread, is_nested = given.get("thread_id"), "|" in given.get("checkpoint_ns", "")
         if thread is not None and not is_nested:
             return self._route(thread, config)
-        opening = state["messages"][0].id if state["messages"] else given.get("checkpoint_ns")
-        return self._route(opening if thread is None else f"{thread}:{opening}", config)
+        first = next((message for message in state["messages"] if message.type != "system"), None)
+        opening = _name_of(first) if first else given.get("checkpoint_ns")
+        return replace(self._route(opening if thread is None else f"{thread}:{opening}", config), is_named=False)
 
     def _tool(self, name: str, description: str, schema: Json) -> BaseTool:
         async def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
@@ -60,3 +65,9 @@ class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
         return StructuredTool(
             name=name, description=description, args_schema=schema, func=call_blocking, coroutine=call
         )
+
+
+def _name_of(message: BaseMessage) -> str:
+    """An id that the app has chosen, such as "1", may be everyone's."""
+    name = message.id or ""
+    return name if is_random(name) else f"{name}-{blake2b(to_bytes(message.text), digest_size=8).hexdigest()}"

@@ -5,6 +5,7 @@ from functools import partial
 
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
+from onward.core.keys import agent_of
 from onward.core.pruning import PruningPolicy
 from onward.engine import controls
 from onward.engine.bodies import parse_body
@@ -18,6 +19,7 @@ from onward.engine.summariser import SummariserSource
 from onward.engine.switchboard import Switchboard
 from onward.models.http import HttpReply, HttpRequest, Send
 from onward.store import MEMORY
+from onward.store.directory import LIBRARY, Directory
 from onward.wire.base import Wire
 from onward.wire.end_user import end_user
 
@@ -25,12 +27,14 @@ _SEVERAL = (
     "This client has served several conversations, so it has no one session. Give wrap a session name, "
     "or open onward.Session with the key in a response's X-Onward-Session header."
 )
+_UNUSED = "A pin or a reset had no conversation to act on, since the client sent no request. Give wrap a session name."
 
 
 class Conversations(AsyncSession):
     """Carries each request to the session that it continues. As a session, it stands for the client's conversation.
 
-    Until there is one, it is an empty session in memory, whose pins pass to each conversation that begins.
+    Before the first request, that is the end user's latest or else an empty session in memory. A pin or a reset
+    that is made then also applies to the conversation that the first request belongs to.
     """
 
     def __init__(
@@ -50,14 +54,33 @@ class Conversations(AsyncSession):
         shared, self._owns_shared_store = store_of(store, settings)
         new_engine = partial(Engine, summariser=summariser, pruning=pruning)
         self._switchboard = Switchboard(settings, shared, time.time, new_engine, commands=commands)
-        self._first_pins: list[str] | None = None
+        self._blank = self._engine
+        self._has_begun = False
+        self._first_pins: list[str] = []
+        self._resets_first = False
+        self._is_unclear = False
+        """Whether the latest request may have begun another person's conversation."""
         self._has_several = False
 
     @property
     def engine(self) -> Engine:
-        if self._has_several:
+        if self._has_several or self._is_unclear:
             raise InputError(_SEVERAL)
-        return super().engine
+        if super().engine is self._blank and self._user:
+            directory = Directory(self._switchboard.store)
+            latest = directory.latest(directory.person(LIBRARY, self._user))
+            if own := [each for each in latest if agent_of(each.key) == agent_of(self.key)]:
+                self._engine = self._switchboard.sessions.hold(own[0])
+        return self._engine
+
+    async def pin(self, text: str) -> None:
+        await super().pin(text)
+        if not self._has_begun:
+            self._first_pins.append(text.strip())
+
+    async def reset(self) -> None:
+        await super().reset()
+        self._resets_first = self._engine is self._blank
 
     async def carry(self, wire: Wire, request: HttpRequest, send: Send) -> HttpReply:
         self._check_open()
@@ -67,7 +90,7 @@ class Conversations(AsyncSession):
         except InputError as error:
             return refusal(wire, error)
         caller = Caller(credential=None, end_user=user, agent=self._agent, trusted=True)
-        return await self._switchboard.relay(caller, wire, request, body, send, self._notice)
+        return await self._switchboard.relay(caller, wire, request, body, send, self._follow)
 
     async def release(self) -> None:
         await self.close()
@@ -78,6 +101,8 @@ class Conversations(AsyncSession):
     async def close(self, *, wait: bool = True) -> None:
         if self._closed:
             return
+        if self._engine is self._blank and (self._resets_first or self._first_pins):
+            self._engine.warn(_UNUSED)
         try:
             if not wait:
                 self._switchboard.cancel()
@@ -87,32 +112,56 @@ class Conversations(AsyncSession):
             if self._owns_shared_store:
                 self._switchboard.store.close()
 
-    def _notice(self, engine: Engine, finder: Finder) -> None:
+    async def _follow(self, engine: Engine, finder: Finder) -> None:
         """Take note of the session that a request is about to go to."""
-        if self._first_pins is None:
-            self._first_pins = controls.current(self._engine).pins
-            self._pass_pins(engine, self._first_pins)
+        self._is_unclear = False
+        if not self._has_begun:
+            self._has_begun = True
+            if self._resets_first and not engine.conversation.main.is_new:
+                engine.follow_main()
+                await controls.reset(engine)
             self._stand_for(engine)
-        elif engine is not self._engine:
-            if self._first_pins and engine.conversation.main.is_new:
-                self._engine.follow_main()
-                kept = controls.current(self._engine).pins
-                self._pass_pins(engine, [text for text in self._first_pins if text in kept])
-            if self._is_side_call(engine, finder):
-                return
-            if self._user:
-                self._engine.visits.leave()
-                self._stand_for(engine)
-            else:
-                self._has_several = True
+        elif engine is self._engine:
+            return
+        elif engine.memory.owner != self._engine.memory.owner:
+            self._has_several = True
+        elif self._is_side_call(finder):
+            if not self._engine.conversation.main.is_established and not self._quotes(finder):
+                self._pass_pins(engine)  # The first request may have been the side call.
+        elif self._user or self._replaces_opening(finder):
+            self._stand_for(engine)
+        elif finder.traces.is_first_turn:
+            self._is_unclear = True
+        else:
+            self._has_several = True
 
-    def _is_side_call(self, engine: Engine, finder: Finder) -> bool:
-        return engine.conversation.main.is_new and not finder.envelope.matches(self._engine.conversation.main.envelope)
+    def _is_side_call(self, finder: Finder) -> bool:
+        """Whether a request is in its first turn, and either speaks of the conversation or is unlike it."""
+        is_alike = finder.envelope.matches(self._engine.conversation.main.envelope)
+        return finder.traces.is_first_turn and (not is_alike or self._quotes(finder))
 
-    def _pass_pins(self, engine: Engine, texts: list[str]) -> None:
-        for text in texts:
-            controls.pin(engine, text)
+    def _quotes(self, finder: Finder) -> bool:
+        return self._engine.conversation.main.is_quoted_by(finder.traces.messages())
+
+    def _replaces_opening(self, finder: Finder) -> bool:
+        """Whether the one exchange so far was a side call, or is being regenerated."""
+        conversation = self._engine.conversation
+        if conversation.main.is_established:
+            return False
+        asked = {node.fingerprint for node in conversation.log.nodes.values() if node.role != "assistant"}
+        return asked == finder.traces.fingerprints() or not finder.envelope.matches(conversation.main.envelope)
+
+    def _pass_pins(self, engine: Engine) -> None:
+        if self._first_pins:
+            self._engine.follow_main()
+            engine.follow_main()
+            kept = controls.current(self._engine).pins
+            for text in filter(kept.__contains__, self._first_pins):
+                controls.pin(engine, text)
 
     def _stand_for(self, engine: Engine) -> None:
+        self._pass_pins(engine)
         engine.visits.stay()
+        if self._engine is not self._blank:
+            self._engine.visits.leave()
         self._engine = engine

@@ -1,21 +1,24 @@
 """Which folder is the workspace of an agent, and of an end user or a session."""
 
+import os
 import re
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
 from onward.config import AgentSettings, home_folder
-from onward.memory.workspace import Workspace
+from onward.memory.workspace import NOTES_FOLDER, Workspace
 
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_DIGEST_BYTES = 8
 
 
 class Holder(NamedTuple):
     """Digests of a session's account and end user, either of which may be empty, and a text that names the session."""
 
-    account: str
-    end_user: str
+    account: bytes
+    end_user: bytes
     session: str
 
 
@@ -44,8 +47,24 @@ def own_folder(agent: str, holder: Holder) -> Path:
     if not holder.end_user:
         return workspaces_folder() / f"{name}.session-{blake2b(holder.session.encode(), digest_size=8).hexdigest()}"
     if holder.account:
-        name += f".key-{holder.account}"
-    return workspaces_folder() / f"{name}.user-{holder.end_user}"
+        name += _account_mark(holder.account)
+    return workspaces_folder() / f"{name}.user-{holder.end_user[:_DIGEST_BYTES].hex()}"
+
+
+def gather_notes(source: bytes, account: bytes) -> None:
+    """Move the notes of an account's end users to the account that it has joined. `doctor` names what stays behind."""
+    mark = _account_mark(source)
+    for path in list(workspaces_folder().glob(f"*{mark}.user-*/{NOTES_FOLDER}/*.md")):
+        folder = path.parent.parent
+        target = folder.with_name(folder.name.replace(mark, _account_mark(account))) / NOTES_FOLDER
+        with suppress(OSError):
+            target.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.rename(target / f"{path.stem}{mark}.md")
+            os.removedirs(path.parent)
+
+
+def _account_mark(account: bytes) -> str:
+    return f".key-{account[:_DIGEST_BYTES].hex()}"
 
 
 def is_same_folder(recorded: str, folder: str) -> bool:

@@ -33,9 +33,10 @@ class Replies:
         return [] if _is_stock(rows) else sorted({session for session, _ in rows}, reverse=True)
 
     def note(self, session: int, traces: Sequence[Trace], *, is_main: bool) -> None:
+        """Record how a request ended, which also ends any claim."""
         statements: list[Statement] = [(_NOTE, (*each, session, 0)) for each in traces if each.reply != NO_REPLY]
-        if is_main:
-            statements.append(("UPDATE sessions SET last_reply = ? WHERE id = ?", (b"".join(traces[-1]), session)))
+        ending = "UPDATE sessions SET last_reply = coalesce(?, last_reply), is_claimed = 0 WHERE id = ?"
+        statements.append((ending, (b"".join(traces[-1]) if is_main else None, session)))
         self._db.batch(statements)
 
     def copy(self, session: int, traces: Iterable[Trace]) -> None:
@@ -45,8 +46,8 @@ class Replies:
     def claim(self, session: int) -> bool:
         """Take up a session that has no name, unless a request that looks the same has done so and is under way."""
         query = (
-            "UPDATE sessions SET last_reply = NULL, claims = claims + 1 "
-            "WHERE id = ? AND last_reply IS NOT NULL AND name IS NULL RETURNING 1"
+            "UPDATE sessions SET is_claimed = 1, claims = claims + 1 "
+            "WHERE id = ? AND is_claimed = 0 AND last_reply IS NOT NULL AND name IS NULL RETURNING 1"
         )
         return bool(self._db.once(lambda: self._db.query(query, (session,))))
 

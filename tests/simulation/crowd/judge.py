@@ -40,7 +40,7 @@ class Record:
     """Their latest main exchange."""
     token: str = ""
     keys: set = field(default_factory=set)
-    """The sessions that count as their own: the last one, and those that they have just left in doubt."""
+    """The sessions that count as their own: the last one, and those that they have left in doubt."""
     has_moved: bool = False
     seen: set = field(default_factory=set)
     notes: list = field(default_factory=list)
@@ -126,7 +126,7 @@ class Judge:
             record.has_moved = True
             self.tally.events["pins left behind with a session"] += len(record.expected.pins)
             self.tally.events["resets left behind with a session"] += bool(record.expected.hidden)
-        record.keys = record.keys | {exchange.key} if doubt else {exchange.key}
+        record.keys = record.keys | {exchange.key} if doubt or is_kept else {exchange.key}
 
     def _check_request(self, exchange, expected, previous):
         sent, who = exchange.sent, f"person {exchange.person.number}"

@@ -5,6 +5,7 @@ another conversation. What the main line's last request held tells which.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, dropwhile, groupby, islice, pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from onward.core.entries import Call
 from onward.core.held import Load
 from onward.core.log import Branch, Log
 from onward.core.matching.align import Aligner, Match
+from onward.core.matching.likeness import words
 from onward.core.matching.own_summary import is_own_summary
 from onward.core.matching.runs import Run
 from onward.core.message import Message
@@ -89,6 +91,8 @@ class Placer:
         whole = self.from_root()
         if not (self._runs and self._head):
             return whole
+        if whole.matches and self._dropped and self._length >= self._last_length() and not self._is_rewound(whole):
+            whole = Place(0, self._runs)
         if whole.matches and _is_complete(whole) and not (self._dropped and self._repeats_opening()):
             return whole
         best = whole
@@ -100,7 +104,12 @@ class Placer:
             return place
         if best.matches:
             return best
-        return self._unmatched() or whole
+        return self._unmatched() or self.from_root()
+
+    def _is_rewound(self, whole: Place) -> bool:
+        """Whether a full window has gone back to the start, and does not just repeat the first exchange."""
+        is_near = self._dropped <= 2 * _REWOUND_EXCHANGES
+        return self._reaches_head(whole) or self._is_telling(whole, is_near=is_near)
 
     def _repeats_opening(self) -> bool:
         return len(self._log.with_fingerprint.get(self._runs[0].messages[0].fingerprint, ())) > 1
@@ -157,14 +166,27 @@ class Placer:
 
     def _is_credible(self, place: Place, *, is_near: bool) -> bool:
         """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
-        if self._reaches_head(place):
+        if self._reaches_head(place) or place.parent == self._parent_by_last_reply:
             return True
         if not self._dropped or self._log.depths[place.parent] == self._dropped:
             return len(place.matches) > 1
+        return self._is_telling(place, is_near=is_near)
+
+    def _is_telling(self, place: Place, *, is_near: bool) -> bool:
         if self._log.commands and self._log.commands[-1].id > self._head:
             is_near = False  # To go back would be to drop that command too.
         replies = (match.ids[-1] for match, run in zip(place.matches, place.runs, strict=False) if run.is_reply)
         return any(map(self._log.was_relayed, replies)) and (is_near or len(place.matches) >= _TELLING_RUNS)
+
+    @cached_property
+    def _parent_by_last_reply(self) -> int | None:
+        """Return where the history begins if its last reply is the main line's, perhaps cut off or added to."""
+        last = next((index for index in reversed(range(len(self._runs))) if self._runs[index].is_reply), -1)
+        bounds = list(islice(self._run_bounds(), last + 2))
+        if last < 0 or len(bounds) < last + 2:
+            return None
+        short, long = sorted((words(self._runs[last].messages[-1]), words(self._load(bounds[0]))), key=len)
+        return bounds[-1] if short and long.startswith(short) else None
 
     def _reaches_head(self, place: Place) -> bool:
         return place.matches[-1].ids[-1] == next(self._run_bounds(), 0)
@@ -212,15 +234,17 @@ class Placer:
         """Place a history with no stored reply, if it goes on from the main line all the same."""
         if (parent := self._parent_of_repeat()) is not None:
             return self._restored_if_one_turn(Place(parent, self._runs, has_slid=True)) if parent else None
+        if self._runs[0].is_reply and (parent := self._parent_by_last_reply):
+            return self._restored_if_one_turn(Place(parent, self._runs, has_slid=True))
         following = Place(self._head, self._runs, has_slid=True)
         if self._has_own_summary(self._runs[0].messages):
             return following
         if self._is_one_turn and self._was_one_turn and self._may_be_partial:
             return self._restored_if_one_turn(following)
-        is_full_window = self._length == self._last_length() > 1
         if self._dropped:
+            is_full_window = self._length == self._last_length() > 1
             return following if is_full_window or not self._is_one_turn else None
-        has_begun_to_slide = not self._is_one_turn and (is_full_window or self._was_one_turn)
+        has_begun_to_slide = not self._is_one_turn and (self._length >= self._last_length() or self._was_one_turn)
         return following if self._may_be_partial and has_begun_to_slide else None
 
     def _parent_of_repeat(self) -> int | None:

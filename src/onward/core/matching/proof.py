@@ -7,7 +7,7 @@ from its newest known reply backwards, and each exchange adds to a weight by how
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import filterfalse, groupby, islice
+from itertools import filterfalse, groupby, islice, takewhile
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -38,10 +38,12 @@ _LATEST, _FAR_BACK = 2, 6
 RECENT_EXCHANGES = 24
 """How many of a history's last exchanges can lead to its session."""
 _TRIMMED_SHARE = 0.8
-"""Some clients trim an unfinished last sentence."""
+"""Some clients trim an unfinished last sentence, or a tag at the start."""
 _LONGEST_TURN_MESSAGES = 400
 _SPEAKERS = re.compile(r"\A(?:[^:.,]{1,30}: )+")
 
+IsRare = Callable[[int, bool], bool]
+"""Says whether the exchange of a number, whose reply may be cut off, was relayed in the session and nowhere else."""
 _Likeness = Literal["same", "part", "other"]
 
 
@@ -69,8 +71,12 @@ class Evidence(Struct, kw_only=True):
 
     rare: list[int] = []
     rare_weight: int = 0
+    ending_weight: int = 0
+    """For a next question that is the main line's too."""
     stock_weight: int = 0
     differences: int = 0
+    later_differences: int = 0
+    """Those after the history's first exchange, which may be a summary and the app's own answer to it."""
     is_whole: bool = False
     is_summarised: bool = False
     is_latest: bool = False
@@ -78,7 +84,8 @@ class Evidence(Struct, kw_only=True):
 
     @property
     def weight(self) -> int:
-        weight = self.rare_weight + min(self.stock_weight, _ALL_STOCK) - min(self.differences, _ALL_DIFFERENCES)
+        weight = self.rare_weight + self.ending_weight + min(self.stock_weight, _ALL_STOCK)
+        weight -= min(self.differences, _ALL_DIFFERENCES)
         has_start = self.is_whole or self.is_summarised
         if has_start and self.is_recent:
             weight += _WHOLE
@@ -93,7 +100,7 @@ class Evidence(Struct, kw_only=True):
         return bool(self.rare) and self.weight >= PROOF
 
     @property
-    def is_all(self) -> bool:
+    def is_entire(self) -> bool:
         """Whether the history is the main line from end to end, which is enough if any of it is rare."""
         return bool(self.rare) and self.is_whole and self.is_latest and not self.differences
 
@@ -104,17 +111,16 @@ def spoken(reply: Sequence[Message]) -> str:
 
 
 class Weigher:
-    """Weighs a history against a session whose main line ends at `head`.
+    """Weighs a history against a session whose main line ends at `head`."""
 
-    `is_rare` says whether the history's exchange of this number was relayed in the session and nowhere else.
-    """
-
-    def __init__(self, log: Log, load: Load, head: int, history: History, is_rare: Callable[[int], bool]) -> None:
+    def __init__(self, log: Log, load: Load, head: int, history: History, is_rare: IsRare) -> None:
         self._log = log
         self._load = load
         self._head = head
         self._history = history
         self._is_rare = is_rare
+        self._counted: set[bytes] = set()
+        """The replies that have counted as rare. One that comes again has been replayed."""
 
     def weigh(self, *, reads_all: bool = False) -> Evidence:
         """Return the strongest evidence. Unless it `reads_all`, it looks for no difference behind a certain match."""
@@ -123,13 +129,16 @@ class Weigher:
             evidence = self._from(number, reply, reads_all)
             if evidence.is_proof:
                 return evidence
-            best = max(best, evidence, key=lambda each: (each.is_all, each.weight))
+            best = max(best, evidence, key=lambda each: (each.is_entire, each.weight))
         return best
 
     def _anchors(self) -> Iterator[tuple[int, int]]:
-        """Pair exchanges of the history with the stored replies that they may be. With no reply yet, that is 0."""
+        """Pair exchanges of the history with the stored replies that they may be. One side may have none."""
         latest = next((reply[-1] for _, reply in self._stored(self._head) if reply), 0)
-        for number, exchange in enumerate(islice(self._history.exchanges(), RECENT_EXCHANGES)):
+        exchanges = list(islice(self._history.exchanges(), RECENT_EXCHANGES))
+        if exchanges and (not latest or all(read_answer(each.reply[0]) for each in exchanges)):
+            yield len(exchanges), latest
+        for number, exchange in enumerate(exchanges):
             if read_answer(exchange.reply[0]):
                 continue
             same = self._log.with_fingerprint.get(exchange.reply[-1].fingerprint, ())
@@ -139,26 +148,30 @@ class Weigher:
 
     def _from(self, first: int, anchor: int, reads_all: bool) -> Evidence:
         evidence, stored = Evidence(), self._stored(anchor)
+        self._counted.clear()
         self._weigh_ending(evidence, first, anchor)
         for number, exchange in enumerate(self._history.exchanges()):
+            earlier = evidence.differences
             if read_answer(exchange.reply[0]):
                 # Onward's answer to a command is not in the log, and it names the session.
-                self._count(evidence, number, [], is_rare=self._is_rare(number))
+                self._count(evidence, number, exchange._replace(question=[]), is_rare=self._is_rare(number, False))
             elif number >= first:
                 self._compare(evidence, number, exchange, next(stored, ([], [])))
-            is_lost = evidence.differences >= _ALL_DIFFERENCES and number >= first + RECENT_EXCHANGES
-            if is_lost or (evidence.weight >= _CERTAIN and not reads_all):
+            evidence.later_differences = earlier if number > first else evidence.differences
+            is_old = number >= first + RECENT_EXCHANGES
+            is_settled = evidence.weight >= _CERTAIN or (is_old and evidence.is_proof)
+            if (is_old and evidence.differences >= _ALL_DIFFERENCES) or (is_settled and not reads_all):
                 return evidence
         evidence.is_whole = next(stored, None) is None and bool(exchange.question or self._opens_with_reply(anchor))
         return evidence
 
     def _opens_with_reply(self, node: int) -> bool:
-        return self._log.nodes[self._log.roots[node]].role == "assistant"
+        return bool(node) and self._log.nodes[self._log.roots[node]].role == "assistant"
 
     def _weigh_ending(self, evidence: Evidence, first: int, anchor: int) -> None:
         """See what the main line holds after the anchor, and whether the history's next question is that one."""
         later = list(islice(self._log.ancestry(self._head), _LONGEST_TURN_MESSAGES))
-        if anchor not in later:
+        if anchor and anchor not in later:
             return
         turns = list(islice(self._stored(self._head, until=anchor), _LONGEST_TURN_MESSAGES))
         if not turns:
@@ -166,10 +179,14 @@ class Weigher:
             return
         *rounds, (question, reply) = turns
         evidence.is_recent = not any(user_voice(self._load(node)) for asked, _ in rounds for node in asked)
-        following = next(self._history.exchanges(first - 1)).question if first else self._history.unanswered
+        earlier = islice(self._history.exchanges(), first)
+        asked = [(number, each.question) for number, each in enumerate(earlier) if not read_answer(each.reply[0])]
+        number, following = asked[-1] if asked else (None, self._history.unanswered)
         if self._question_likeness(following, question) != "other":
             evidence.is_latest = not (rounds or reply)
-            evidence.rare_weight += _RARE + _question_weight(following)
+            evidence.ending_weight = _RARE + _question_weight(following)
+            if number is not None and evidence.is_latest and self._is_rare(number, True):
+                evidence.rare.append(number)  # Its reply was broken off, and is only in the client's history.
 
     def _compare(self, evidence: Evidence, number: int, given: Exchange, stored: tuple[list[int], list[int]]) -> None:
         reply = self._reply_likeness(given.reply, stored[1])
@@ -184,21 +201,21 @@ class Weigher:
         elif question == "other":
             evidence.differences += _OTHER_QUESTION
         else:
-            # Many replies begin alike, so one that was cut off leaves its question to tell.
-            is_rare = "same" in (reply, question) and self._is_rare(number)
-            self._count(evidence, number, given.question, is_rare=is_rare)
+            self._count(evidence, number, given, is_rare=self._is_rare(number, reply == "part"))
 
-    def _count(self, evidence: Evidence, number: int, question: list[Message], *, is_rare: bool) -> None:
-        if is_rare:
+    def _count(self, evidence: Evidence, number: int, given: Exchange, *, is_rare: bool) -> None:
+        mark = b"".join(message.fingerprint for message in (*given.question[-1:], *given.reply))
+        if is_rare and mark not in self._counted:
+            self._counted.add(mark)
             evidence.rare.append(number)
-            evidence.rare_weight += _RARE + _question_weight(question)
+            evidence.rare_weight += _RARE + _question_weight(given.question)
         else:
             evidence.stock_weight += _STOCK
 
     def _stored(self, node: int, until: int = 0) -> Iterator[tuple[list[int], list[int]]]:
         """Yield the ids of each question and its reply, backwards from a message. The first may have no reply."""
         nodes, reply = self._log.nodes, list[int]()
-        said = (each for each in iter(self._log.ancestry(node).__next__, until) if nodes[each].role != "system")
+        said = (each for each in takewhile(until.__ne__, self._log.ancestry(node)) if nodes[each].role != "system")
         for is_reply, turn in groupby(said, lambda each: nodes[each].role == "assistant"):
             if is_reply:
                 reply = list(turn)[::-1]
@@ -218,11 +235,11 @@ class Weigher:
         if not (stored and same_tools(*(tuple(p for each in turn for p in each.parts) for turn in (given, stored)))):
             return "other"
         said, known = spoken(given), spoken(stored)
-        if said == known:
+        if said == known or (known and said.startswith(known)):
+            return "same"  # An app may add a footer.
+        if said in known and len(said) >= _TRIMMED_SHARE * len(known):
             return "same"
-        if not (said and known.startswith(said)):
-            return "other"
-        return "same" if len(said) >= _TRIMMED_SHARE * len(known) else "part"
+        return "part" if said and known.startswith(said) else "other"
 
     def _question_likeness(self, given: list[Message], ids: list[int]) -> _Likeness:
         """A question is a part if the client has added retrieved text or a note to it, or taken them away."""

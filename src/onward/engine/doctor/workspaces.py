@@ -22,10 +22,9 @@ def check_workspaces(config: Config, store: Store, sessions: list[StoredSession]
         # The library's folders for a user or a session may be in use with another store.
         is_the_librarys = ".key-" not in folder.name and (".user-" in folder.name or ".session-" in folder.name)
         if not is_the_librarys and folder.resolve() not in used and Workspace(folder).memory_files():
-            advice = (
-                f'To share its notes among an agent\'s sessions, set workspace: "workspaces/{folder.name}". '
-                "To give them to one person, move them to the folder that their /status names."
-            )
+            advice = "To give them to one person, move them to the folder that their /status names."
+            if ".key-" not in folder.name:
+                advice += f' To share them with all who use the agent, set workspace: "workspaces/{folder.name}".'
             yield Finding("warning", "workspace", f"No session uses the notes in {folder}. {advice}")
 
 

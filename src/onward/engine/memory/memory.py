@@ -122,11 +122,11 @@ class Memory:
 
 
 def holder_of(record: Record, key: str) -> Holder:
-    end_user = record.owner.end_user[:8].hex() if record.is_named else ""
+    end_user = record.owner.end_user if record.is_named else b""
     if record.owner.account == LIBRARY:
-        return Holder("", end_user, key)
+        return Holder(b"", end_user, key)
     # In the gateway, a key that has been freed may next be another person's.
-    return Holder(record.owner.account[:8].hex(), end_user, f"{key} {record.created_at!r}")
+    return Holder(record.owner.account, end_user, f"{key} {record.created_at!r}")
 
 
 def _offers_mcp(view: View, envelope: Envelope) -> bool:

@@ -123,7 +123,7 @@ async def player(
 ) -> AsyncIterator[Player]:
     """The engine gets a store in memory and a copy of the workspace, so that a replay changes nothing."""
     with TemporaryDirectory() as folder, closing(Store(MEMORY)) as store:
-        if workspace := find_workspace(agent, settings, Holder("", "", ""), is_local=False):
+        if workspace := find_workspace(agent, settings, Holder(b"", b"", ""), is_local=False):
             _copy_boot_files(workspace, Path(folder), scenario.steps[0].at)
             settings = settings.model_copy(update={"workspace": folder})
         config = config.model_copy(update={"agents": AgentsSettings(defaults=settings)})

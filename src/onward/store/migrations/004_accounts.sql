@@ -8,6 +8,8 @@ CREATE INDEX accounts_by_account ON accounts (account);
 ALTER TABLE sessions ADD COLUMN program TEXT NOT NULL DEFAULT '';
 -- How often it has been continued without proof, and so perhaps by someone else. Each time ends its agent handles.
 ALTER TABLE sessions ADD COLUMN claims INTEGER NOT NULL DEFAULT 0;
+-- Whether such a request is under way.
+ALTER TABLE sessions ADD COLUMN is_claimed INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX sessions_by_person ON sessions (credential, end_user, updated_at);
 
 -- A copy stands for a reply that was relayed in another session, from which this one took it over.
