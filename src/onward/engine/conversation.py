@@ -178,10 +178,7 @@ class Conversation(Journal):
         root = log.roots.get(head or (runs and log.child(0, runs[0].messages[0].fingerprint)) or 0)
         previous_head = log.heads.get(root or 0) or self.main.head
         length = len(thread.branch) + sum(len(run.messages) for run in runs)
-        has_reply = bool(head) or any(run.is_reply for run in runs)
-        thread.is_main = self.main.yields_to(thread.envelope, root, length, has_reply=has_reply)
-        if thread.is_main and root != self.main.root and not has_reply:
-            thread.is_main = not self.main.is_quoted_by([message for run in runs for message in run.messages])
+        thread.is_main = self.main.yields_to(thread.envelope, root, length, runs, has_stored=bool(head))
         thread.branch.is_apart = not thread.is_main and root != self.main.root and self._is_foreign(thread.envelope)
         if any(message.fingerprint not in log.with_fingerprint for message in place.head):
             self.place(wire, place.parent, place.head, born=0, is_side=True)

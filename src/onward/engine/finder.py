@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from onward.core.commands import typed_notes
 from onward.core.jsontext import Json
 from onward.core.keys import agent_of, full_key, is_random
 from onward.core.matching.proof import RECENT_EXCHANGES, Evidence, Exchange, Weigher
@@ -221,17 +222,18 @@ class Finder:
         """
         best = self._likeliest()
         newest_rare = min(best.evidence.rare) if best else RECENT_EXCHANGES
-        ends = [Exchange(self.traces.unanswered, [])]
+        ends = [self.traces.of(Exchange(self.traces.unanswered, []))]
         for exchange in islice(self.traces.exchanges(), newest_rare + 1):
-            ends += [exchange, Exchange(exchange.question, [])]
-        for trace in dict.fromkeys(self.traces.of(each)[-1] for each in ends):
+            ends += [self.traces.of(exchange), self.traces.broken_off(exchange.question)]
+        for trace in dict.fromkeys(traces[-1] for traces in ends):
             yield from self._directory.ending_with(self.identity.owner, trace)
 
     def _presents_all_of(self, engine: Engine) -> bool:
         conversation = engine.conversation
         conversation.catch_up()
         log = conversation.log
-        if log.with_fingerprint.keys() - self.traces.fingerprints() or any(map(is_session_note, log.directives)):
+        has_pins = any(map(is_session_note, log.directives)) or any(typed_notes(log.commands))
+        if has_pins or log.with_fingerprint.keys() - self.traces.fingerprints():
             return False
         # A summary or a note may rest on the instructions too.
         stored = conversation.main.envelope

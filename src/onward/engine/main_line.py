@@ -5,6 +5,7 @@ from itertools import islice
 
 from onward.core.jsontext import Json
 from onward.core.matching.place import Past
+from onward.core.matching.runs import Run
 from onward.core.message import Message
 from onward.engine.envelope import Envelope
 from onward.engine.journal import Journal
@@ -74,13 +75,21 @@ class MainLine:
         quotes = [text[:_QUOTE_CHARACTERS] for node in ends if len(text := load(node).text.strip()) >= _SHORTEST_QUOTE]
         return any(message.text.find(quote) > 0 for message in messages for quote in quotes)
 
-    def yields_to(self, envelope: Envelope, root: int | None, length: int, *, has_reply: bool) -> bool:
+    def yields_to(
+        self, envelope: Envelope, root: int | None, length: int, runs: list[Run], *, has_stored: bool
+    ) -> bool:
         """Whether a request continues or replaces the main line, which a side call does not."""
         if not self.root:
             return True
-        if root != self.root and not has_reply:
-            # A new conversation looks like a side call, unless it has the main line's own instructions.
-            return envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
+        if root != self.root and not has_stored:
+            replies = [run.messages[-1] for run in runs if run.is_reply]
+            if not replies:
+                # A new conversation looks like a side call, unless it has the main line's own instructions.
+                is_alike = envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
+                return is_alike and not self.is_quoted_by([message for run in runs for message in run.messages])
+            is_known = replies[-1].fingerprint in self._journal.log.with_fingerprint
+            if not (self.is_established or is_known or replies[-1].has("call")):
+                return True  # A conversation from elsewhere, whose side call came first.
         is_longer = length > self._journal.log.depths.get(self.head, 0) + 2
         self._at = min(self._at, now := self._journal.clock())  # The clock may have been put back.
         is_abandoned = now - self._at > _ABANDONED_SECONDS

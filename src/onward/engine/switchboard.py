@@ -132,9 +132,9 @@ class Switchboard:
         known = self._known(self._directory.digest(caller.credential or ""))
         engine.meter.servers = known.servers
         engine.author.permit = None if caller.trusted else known.verify
-        on_reply = self._reply_noter(stack, engine, traces)
+        on_reply = self._reply_noter(stack, engine, traces, lambda: relay.was_accepted)
         sender = Sender(may_be_partial=caller.may_be_partial)
-        relay = Relay(engine, wire, request, send, commands=self._commands, sender=sender, on_reply=on_reply)
+        relay: Relay = Relay(engine, wire, request, send, commands=self._commands, sender=sender, on_reply=on_reply)
         reply = await relay.run(body)
         if relay.was_accepted:
             known.accepted_by.add(origin(request.url))
@@ -150,14 +150,17 @@ class Switchboard:
             engine.cancel()
         return session._replace(program=program)
 
-    def _reply_noter(self, stack: AsyncExitStack, engine: Engine, traces: Traces) -> Callable[[list[Message]], None]:
+    def _reply_noter(
+        self, stack: AsyncExitStack, engine: Engine, traces: Traces, was_accepted: Callable[[], bool]
+    ) -> Callable[[list[Message]], None]:
         """Return what notes a request's reply. One that ends without a reply leaves its question as the last mark."""
         conversation, noted = engine.conversation, False
 
         def note(reply: list[Message]) -> None:
             nonlocal noted
             noted = True
-            Replies(self.store).note(conversation.id, traces.answered_by(reply), is_main=conversation.thread.is_main)
+            marks = traces.answered_by(reply, was_accepted=was_accepted())
+            Replies(self.store).note(conversation.id, marks, is_main=conversation.thread.is_main)
 
         def end() -> None:
             if not noted:

@@ -10,7 +10,7 @@ from onward.core.matching.likeness import bare_id, gist
 from onward.core.matching.proof import Exchange, spoken
 from onward.core.message import Message
 from onward.engine.thread import read_message
-from onward.store.replies import NO_REPLY, Trace
+from onward.store.replies import BROKEN_OFF, NO_REPLY, Trace
 from onward.wire.base import Wire
 
 _REPLY_CHARACTERS = 48
@@ -57,21 +57,28 @@ class Traces:
         """Return an exchange's traces, the most exact last.
 
         The end of a question still serves if an app drops the text that it put in front, or the reply is broken off.
-        The ids of calls tell apart agents that act alike.
+        The whole of a reply serves if its start is stock. The ids of calls tell apart agents that act alike.
         """
         question = _gist(exchange.question)
         whole = Trace(self._of_reply(exchange.reply), self._opening, self._digest(question))
         ids = " ".join(bare_id(call.call_id) for message in exchange.reply for call in message.all("call"))
         if ids:
             return [whole, whole._replace(reply=self._digest(f"{whole.reply.hex()} {ids}"))]
+        marks = []
         if len(ending := question.rpartition(": ")[2][-_ENDING_CHARACTERS:]) >= _SHORTEST_ENDING_CHARACTERS:
-            return [whole._replace(reply=self._digest(f"\0{ending}")), whole]
-        return [whole]
+            marks.append(f"\0{ending}")
+        if len(said := spoken(exchange.reply)) > _REPLY_CHARACTERS:
+            marks.append(said)
+        return [*(whole._replace(reply=self._digest(mark)) for mark in marks), whole]
 
-    def answered_by(self, reply: list[Message]) -> list[Trace]:
+    def broken_off(self, question: list[Message]) -> list[Trace]:
+        *marks, whole = self.of(Exchange(question, []))
+        return [*marks, whole._replace(reply=BROKEN_OFF)]
+
+    def answered_by(self, reply: list[Message], *, was_accepted: bool) -> list[Trace]:
         """Return the traces of the exchange that a reply completes."""
         question = self.unanswered or next((each.question for each in self.exchanges()), [])
-        return self.of(Exchange(question, reply))
+        return self.broken_off(question) if was_accepted and not reply else self.of(Exchange(question, reply))
 
     def _turns(self, indexes: Iterable[int]) -> Iterator[tuple[bool, list[Message]]]:
         said = (message for message in map(self._read, indexes) if message.role != "system")

@@ -58,13 +58,11 @@ class Conversations(AsyncSession):
         self._has_begun = False
         self._first_pins: list[str] = []
         self._resets_first = False
-        self._is_unclear = False
-        """Whether the latest request may have begun another person's conversation."""
         self._has_several = False
 
     @property
     def engine(self) -> Engine:
-        if self._has_several or self._is_unclear:
+        if self._has_several:
             raise InputError(_SEVERAL)
         if super().engine is self._blank and self._user:
             directory = Directory(self._switchboard.store)
@@ -114,7 +112,6 @@ class Conversations(AsyncSession):
 
     async def _follow(self, engine: Engine, finder: Finder) -> None:
         """Take note of the session that a request is about to go to."""
-        self._is_unclear = False
         if not self._has_begun:
             self._has_begun = True
             if self._resets_first and not engine.conversation.main.is_new:
@@ -130,8 +127,6 @@ class Conversations(AsyncSession):
                 self._pass_pins(engine)  # The first request may have been the side call.
         elif self._user or self._replaces_opening(finder):
             self._stand_for(engine)
-        elif finder.traces.is_first_turn:
-            self._is_unclear = True
         else:
             self._has_several = True
 

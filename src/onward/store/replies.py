@@ -6,8 +6,9 @@ from typing import NamedTuple
 from onward.store.database import Statement
 from onward.store.store import Store
 
-NO_REPLY = bytes(16)
-"""Stands for the reply to a request that ended without one."""
+NO_REPLY, BROKEN_OFF = bytes(16), bytes([1] * 16)
+"""These stand for the reply to a request that failed, and to one whose client may hold the start of a reply."""
+_MISSING = (NO_REPLY, BROKEN_OFF)
 _ROWS = 12
 _NOTE = "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
@@ -34,7 +35,7 @@ class Replies:
 
     def note(self, session: int, traces: Sequence[Trace], *, is_main: bool) -> None:
         """Record how a request ended, which also ends any claim."""
-        statements: list[Statement] = [(_NOTE, (*each, session, 0)) for each in traces if each.reply != NO_REPLY]
+        statements: list[Statement] = [(_NOTE, (*each, session, 0)) for each in traces if each.reply not in _MISSING]
         ending = "UPDATE sessions SET last_reply = coalesce(?, last_reply), is_claimed = 0 WHERE id = ?"
         statements.append((ending, (b"".join(traces[-1]) if is_main else None, session)))
         self._db.batch(statements)

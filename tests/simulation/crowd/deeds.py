@@ -104,6 +104,7 @@ class Deeds:
             await self._say(person, text, reply)
         elif await self._say(person, text, reply, is_broken_off=pick.random() < 0.5):
             person.history[-1] = ("assistant", reply[: pick.choice([60, pick.randint(50, 70)])])
+            self._judge.was_cut_off(person, reply)
 
     async def edit(self, person):
         self._judge.taken_back(person, person.take_back(1))

@@ -163,6 +163,10 @@ class Judge:
         record.expected.pins.clear()
         record.expected.facts.clear()
 
+    def was_cut_off(self, person, reply):
+        """The start of a reply is too like others' to be words of their own."""
+        self.records[person.number].seen -= set(marks_in(reply))
+
     def taken_back(self, person, texts):
         dropped = marks_in(" ".join(texts))
         for expected in self.records[person.number].sessions.values():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from onward.core.commands import read_answer
 from onward.core.entries import Call
 from onward.core.held import Load
 from onward.core.log import Branch, Log
@@ -79,6 +80,7 @@ class Placer:
         self._runs = runs
         self._length = len(messages)
         self._is_one_turn = is_one_turn(messages)
+        self._follows_command = not any(run.is_reply for run in runs) and any(map(read_answer, messages))
         self._may_be_partial = may_be_partial
         self._dropped = past.call.dropped if past.call else 0
         self._was_one_turn = past.call.is_one_turn if past.call else not log.calls
@@ -100,7 +102,7 @@ class Placer:
             if self._began_apart(slid):
                 return whole
             best = self._restored_if_one_turn(slid)
-        if not (best.matches and _is_complete(best)) and (place := self._behind_head(best)):
+        if not (best.matches and self._is_settled(best)) and (place := self._behind_head(best)):
             return place
         if best.matches:
             return best
@@ -141,7 +143,7 @@ class Placer:
             place = Place(parent, runs, aligner.walk(parent), has_slid=True)
             if len(place.matches) > len(best.matches) and self._is_credible(place, is_near=parent in near):
                 best = place
-                if _is_complete(best):
+                if self._is_settled(best):
                     break
         return best if best.matches else None
 
@@ -166,7 +168,7 @@ class Placer:
 
     def _is_credible(self, place: Place, *, is_near: bool) -> bool:
         """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
-        if self._reaches_head(place) or place.parent == self._parent_by_last_reply:
+        if self._reaches_head(place):
             return True
         if not self._dropped or self._log.depths[place.parent] == self._dropped:
             return len(place.matches) > 1
@@ -189,7 +191,14 @@ class Placer:
         return bounds[-1] if short and long.startswith(short) else None
 
     def _reaches_head(self, place: Place) -> bool:
-        return place.matches[-1].ids[-1] == next(self._run_bounds(), 0)
+        """The last exchange may differ from its stored form, since an app may keep less or more than was sent."""
+        if place.matches[-1].ids[-1] == next(self._run_bounds(), 0):
+            return True
+        unmatched = sum(run.is_reply for run in place.runs[len(place.matches) :])
+        return unmatched == 1 and place.runs is self._runs and place.parent == self._parent_by_last_reply
+
+    def _is_settled(self, place: Place) -> bool:
+        return _is_complete(place) or self._reaches_head(place)
 
     def _behind_head(self, rival: Place) -> Place | None:
         """Place a history of which all but the first messages are stored: a summary and a tail, or an edit."""
@@ -239,6 +248,8 @@ class Placer:
         following = Place(self._head, self._runs, has_slid=True)
         if self._has_own_summary(self._runs[0].messages):
             return following
+        if self._follows_command:
+            return self._restored_if_one_turn(following)
         if self._is_one_turn and self._was_one_turn and self._may_be_partial:
             return self._restored_if_one_turn(following)
         if self._dropped:
