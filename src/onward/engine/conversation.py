@@ -73,10 +73,8 @@ class Conversation(Journal):
         thread = Thread(self.main.envelope)
         thread.restart(self.log, head, self.loader(self.main.envelope.wire))
         call = self.log.last_call(self.main.root)
-        if call and not call.is_one_turn and call.dropped and thread.branch.holds(call.head):
-            # A later request that got no reply has moved the window on.
-            later = len(thread.branch) - thread.branch.end_of(call.head)
-            thread.branch.slid = call.dropped + (later if self.log.nodes[head].role != "assistant" else 0)
+        if call and not call.is_one_turn and thread.branch.holds(call.head):
+            thread.branch.slid = call.dropped
         return thread
 
     def follow(self, thread: Thread) -> None:
@@ -194,13 +192,13 @@ class Conversation(Journal):
             if run.notes or run.reset_at:
                 take_up_commands(self, run, match.ids, previous_head)
         if thread.dropped and runs and len(thread.branch) - sum(len(each.ids) for each in matches) == thread.dropped:
-            self._take_up_slid_notes(place, matches[0].ids[-1])
+            self._take_up_slid_notes(place, matches[0].ids[-1], previous_head)
         carry_reset(self, thread.branch, previous_head)
 
-    def _take_up_slid_notes(self, place: Place, first: int) -> None:
+    def _take_up_slid_notes(self, place: Place, first: int, previous_head: int) -> None:
         """Keep the pins whose commands slid off before a message took them up, or whose message has been edited."""
         presented = {note.text for run in place.runs for note in run.notes}
-        notes = typed_after(self.log, place.parent)
+        notes = [*typed_after(self.log, place.parent), *typed_after(self.log, previous_head)]
         notes += [note for node in place.replaced for note in self.log.noted.get(node, ())]
         unique = {(type(note), note.text): note for note in notes if note.text not in presented}
         take_up_notes(self, list(unique.values()), first)

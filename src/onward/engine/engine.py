@@ -79,7 +79,7 @@ class Engine:
         self.conversation = conversation = Conversation(key, store, clock)
         self.resolver = resolver or Resolver(config, settings)
         self.warnings: list[str] = []
-        self.memory = memory = Memory(conversation, agent, settings, default_workspace)
+        self.memory = memory = Memory(conversation, agent, settings, default_workspace, self._forget_client)
         endpoint = self._endpoint(conversation.envelope.wire)
         model = self.resolver.describe(conversation.envelope.model, endpoint)
         self.meter = meter = Meter(conversation, settings, memory, model)
@@ -110,15 +110,12 @@ class Engine:
     def _served_elsewhere(self) -> None:
         self._unrecorded = False
         if self.memory.workspace:
-            self.check_owner()
+            self.memory.locate()
 
-    def check_owner(self) -> None:
-        """Notice that the session has passed to another account, whose workspace and key now apply."""
-        owner = self.memory.owner
-        self.memory.locate()
-        if self.memory.owner.account != owner.account:
-            main = self.conversation.main
-            main.client, self.cutter.client = None, self._endpoint(main.envelope.wire)
+    def _forget_client(self) -> None:
+        """The session has passed to another account, whose key now applies."""
+        main = self.conversation.main
+        main.client, self.cutter.client = None, self._endpoint(main.envelope.wire)
 
     def warn(self, message: str) -> None:
         if NO_MODEL in message:
@@ -173,6 +170,7 @@ class Engine:
     def follow_main(self, request: Request | None = None) -> None:
         """Turn to the main line, for a command that comes without a history. Its own last client is used."""
         self.conversation.catch_up()
+        self.memory.locate()
         main = self.conversation.main
         offered = request.client if request and request.model.id == main.envelope.model else None
         client = offered if offered and origin(offered.url) == main.server else main.client

@@ -124,7 +124,7 @@ class Switchboard:
         session = self._serving(session, caller.program)
         engine = await stack.enter_async_context(self.sessions.visit(session))
         if engine.memory.owner != finder.identity.owner:
-            engine.check_owner()
+            engine.memory.locate()
         if on_found:
             await on_found(engine, finder)
         if engine.memory.flushes and engine.conversation.main.is_new:

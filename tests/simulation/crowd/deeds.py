@@ -167,8 +167,8 @@ class Deeds:
     async def recall(self, person, *, newest=False):
         """A fact that the last request did not hold must be found."""
         record = self._judge.records[person.number]
-        if not (record.last and record.last.sent):
-            return
+        if not (record.last and record.last.sent) or record.last.is_broken_off:
+            return  # How far a window has slid is logged with the reply.
         if not (gone := [each for each in record.expected.facts if each not in record.last.sent]):
             return
         fact, key = gone[-1] if newest else person.pick.choice(gone), record.last.key

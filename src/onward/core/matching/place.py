@@ -248,7 +248,8 @@ class Placer:
         following = Place(self._head, self._runs, has_slid=True)
         if self._has_own_summary(self._runs[0].messages):
             return following
-        if self._follows_command:
+        answers_head = self._runs[0].is_reply and self._log.nodes[self._head].role != "assistant"
+        if self._follows_command or (answers_head and self._is_one_turn):
             return self._restored_if_one_turn(following)
         if self._is_one_turn and self._was_one_turn and self._may_be_partial:
             return self._restored_if_one_turn(following)

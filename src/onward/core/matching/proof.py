@@ -175,7 +175,9 @@ class Weigher:
             return
         turns = list(islice(self._stored(self._head, until=anchor), _LONGEST_TURN_MESSAGES))
         if not turns:
-            evidence.is_latest = evidence.is_recent = True
+            has_missed_command = bool(commands := self._log.commands) and commands[-1].id > self._head
+            is_shown = any(read_answer(each.reply[0]) for each in islice(self._history.exchanges(), first))
+            evidence.is_latest, evidence.is_recent = is_shown or not has_missed_command, True
             return
         *rounds, (question, reply) = turns
         evidence.is_recent = not any(user_voice(self._load(node)) for asked, _ in rounds for node in asked)

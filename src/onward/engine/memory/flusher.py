@@ -159,6 +159,7 @@ class Flusher:
         return total
 
     async def _append(self, notes: Sequence[str], at: float) -> Saved:
+        self._memory.locate()  # The session's account may have joined another since its last request.
         if not (notes and self._memory.workspace):
             return Saved()
         path, added = await in_thread(append_notes, self._memory.workspace, notes, at)

@@ -1,5 +1,7 @@
 """A session's workspace, and what Onward adds to the instructions from it."""
 
+from collections.abc import Callable
+
 from onward.config import AgentSettings
 from onward.core.boot import FRAME, is_sent, write_boot
 from onward.core.briefing import OPENING_MESSAGES
@@ -24,7 +26,12 @@ class Memory:
     """With `by_default` there is a workspace even if no setting asks for one, and with `by_default=None` never."""
 
     def __init__(
-        self, conversation: Conversation, agent: str, settings: AgentSettings, by_default: bool | None
+        self,
+        conversation: Conversation,
+        agent: str,
+        settings: AgentSettings,
+        by_default: bool | None,
+        on_new_account: Callable[[], None],
     ) -> None:
         self.workspace: Workspace | None = None
         self._conversation = conversation
@@ -33,7 +40,8 @@ class Memory:
         self._by_default = by_default
         self._directory = Directory(conversation.store)
         self._fitted: tuple[int, int] | None = None
-        self.locate()
+        self._on_new_account = on_new_account
+        self._adopt(self._directory.record(conversation.id))
 
     @property
     def flushes(self) -> bool:
@@ -41,7 +49,12 @@ class Memory:
 
     def locate(self) -> None:
         """Find the workspace of whoever owns the session now."""
-        record = self._directory.record(self._conversation.id)
+        before = self.owner
+        self._adopt(self._directory.record(self._conversation.id))
+        if self.owner.account != before.account:
+            self._on_new_account()
+
+    def _adopt(self, record: Record) -> None:
         self.owner = record.owner
         if self._by_default is not None:
             holder = holder_of(record, self._conversation.key)
