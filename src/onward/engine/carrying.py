@@ -40,7 +40,7 @@ def with_origin(log: Log, note: Note) -> Note:
 def typed_after(log: Log, head: int) -> list[Note]:
     """Return the changes to the pins that were typed after this message, for the next one to take up."""
     later = takewhile(lambda command: command.id > head, reversed(log.commands))
-    return [note for note in typed_notes(later) if note.anchor == head][::-1] if head else []
+    return [note for note in typed_notes(later) if note.anchor == head][::-1]
 
 
 def carry_reset(journal: Journal, branch: Branch, previous_head: int) -> None:
@@ -50,15 +50,16 @@ def carry_reset(journal: Journal, branch: Branch, previous_head: int) -> None:
     if reset is None or branch.holds(reset.anchor):
         return
     hidden = log.depths[reset.anchor]
+    # A client knows nothing of its owner's reset, so its next request is not meant to undo it.
+    is_untried = reset.of_session and previous_head == reset.anchor
     if len(branch) <= hidden:
-        # A client knows nothing of its owner's reset, so its next request is not meant to undo it.
-        is_untried = reset.of_session and previous_head == reset.anchor
         hidden = _start_of_last_turn(log, branch) if is_untried else 0
     if not hidden:
         return
     anchor, previous = branch.ids[hidden - 1], Branch(log.lineage(previous_head))
     is_settled = any(isinstance(entry, Reset) and entry.anchor == anchor for entry in log.directives)
-    if not is_settled and previous.holds(reset.anchor) and _share_a_message(log, previous, branch):
+    has_last_reply = is_untried and log.nodes[anchor].fingerprint == log.nodes[reset.anchor].fingerprint
+    if not is_settled and previous.holds(reset.anchor) and (has_last_reply or _share_a_message(log, previous, branch)):
         journal.append(Reset(anchor=anchor, timer=reset.timer, origin=reset.family, of_session=reset.of_session))
 
 

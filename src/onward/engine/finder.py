@@ -193,7 +193,8 @@ class Finder:
     async def _without_proof(self) -> Found | None:
         """Continue a session on less, where the history is all that it holds, or where its end user is named."""
         for session in filter(self._serves_caller, self._twins()):
-            if (await self._match(session)).is_proof or await self._claim_twin(session):
+            evidence = await self._match(session)
+            if evidence.is_proof or (not evidence.differences and await self._claim_twin(session)):
                 return session
         best = self._likeliest()
         if best and best.evidence.is_entire and self._replies.claim(best.session.id):

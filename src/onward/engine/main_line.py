@@ -70,10 +70,12 @@ class MainLine:
         """Whether a new history speaks of this line's first or last exchange, as a request for a title does."""
         if not self.head:
             return False
-        log, load = self._journal.log, self._journal.loader(self.envelope.wire)
+        log = self._journal.log
         ends = {self.root, *log.children.get(self.root, ())[-1:], *islice(log.ancestry(self.head), 2)}
-        quotes = [text[:_QUOTE_CHARACTERS] for node in ends if len(text := load(node).text.strip()) >= _SHORTEST_QUOTE]
-        return any(message.text.find(quote) > 0 for message in messages for quote in quotes)
+        return _quotes(messages, list(map(self._load, ends)))
+
+    def _load(self, node: int) -> Message:
+        return self._journal.loader(self.envelope.wire)(node)
 
     def yields_to(
         self, envelope: Envelope, root: int | None, length: int, runs: list[Run], *, has_stored: bool
@@ -84,9 +86,12 @@ class MainLine:
         if root != self.root and not has_stored:
             replies = [run.messages[-1] for run in runs if run.is_reply]
             if not replies:
+                messages = [message for run in runs for message in run.messages]
+                if not self.is_established and _quotes([self._load(self.root)], messages):
+                    return True  # The request for its title came first.
                 # A new conversation looks like a side call, unless it has the main line's own instructions.
                 is_alike = envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
-                return is_alike and not self.is_quoted_by([message for run in runs for message in run.messages])
+                return is_alike and not self.is_quoted_by(messages)
             is_known = replies[-1].fingerprint in self._journal.log.with_fingerprint
             if not (self.is_established or is_known or replies[-1].has("call")):
                 return True  # A conversation from elsewhere, whose side call came first.
@@ -105,3 +110,8 @@ class MainLine:
                 self._stored = stored
         self.envelope, self.root, self.server, self.client = envelope, root, server, client
         self._at = self._journal.clock()
+
+
+def _quotes(messages: Sequence[Message], others: Sequence[Message]) -> bool:
+    quotes = [text[:_QUOTE_CHARACTERS] for each in others if len(text := each.text.strip()) >= _SHORTEST_QUOTE]
+    return any(message.text.find(quote) > 0 for message in messages for quote in quotes)

@@ -14,7 +14,7 @@ _KINDS = [NAME, USER, USER_SHORT, USER_LONG, WHOLE, COMPACTED, *WINDOWS.values()
 
 NOTHING_OWN = "no name, and nothing of their own yet"
 EARLY_REVISION = "no name, revised with under 4 own exchanges"
-NEW_TOKEN = "a new token, and under 4 own exchanges shown"
+NEW_TOKEN = "a new token: rewound, or under 4 own exchanges"
 _DOUBTS = [NOTHING_OWN, EARLY_REVISION, NEW_TOKEN]
 _TELLING_EXCHANGES = 4
 """An app's cache could have supplied fewer."""
@@ -49,7 +49,7 @@ def columns_of(exchange, seen_marks):
 def doubt_about(exchange, seen_marks, *, has_new_token):
     """Say why nobody could tell whose request this is, if that is so."""
     is_telling = len(marks_in(exchange.text, REPLY)) >= _TELLING_EXCHANGES
-    if has_new_token and not is_telling:
+    if has_new_token and (exchange.is_rewind or not is_telling):
         return NEW_TOKEN
     if exchange.name or not is_whole(exchange):
         return None

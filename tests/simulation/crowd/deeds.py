@@ -35,7 +35,7 @@ class Deeds:
             choices[self.frequent] = 2.5 if record.expected.is_personal else 12
         if app.has_heartbeats:
             choices |= {self.heartbeats: 1.5, self.long_silence: 2 if (person.client.window or 0) > 16 else 0.25}
-        if person.history:
+        if record.last:
             choices[self.title] = 0.8
         if person.revisable_exchanges():
             choices |= {self.edit: 1, self.regenerate: 1}
@@ -76,12 +76,12 @@ class Deeds:
         if person.pick.random() < 0.25:
             await self._say(person, *person.pick.choice(words.BUTTONS))
         else:
-            person.keep(*person.pick.choice(words.BUTTONS), settles=True)
+            self._answer_itself(person, *person.pick.choice(words.BUTTONS))
 
     async def frequent(self, person):
         question = person.pick.choices(words.FREQUENT, [6, 3, 2, 1])[0]
         if question in self._cache:
-            person.keep(question, self._cache[question], settles=True)
+            self._answer_itself(person, question, self._cache[question])
         elif exchange := await self._say(person, question, padded(person.pick, "", person.pick.randint(300, 800))):
             self._cache.setdefault(question, exchange.answer)
 
@@ -118,7 +118,7 @@ class Deeds:
         """Go on from an earlier message, while an agent on the first branch still holds its handle."""
         handles = self._judge.records[person.number].handles[-1:]
         self._judge.taken_back(person, person.take_back(2))
-        await self._say(person, fact := person.fact(), self._reply(person), is_revision=True)
+        await self._say(person, fact := person.fact(), self._reply(person), is_revision=True, is_rewind=True)
         for handle in handles:
             is_apart = marks_in(fact)[0] not in await self.reached_by(person, handle)
             self._judge.require(7, "a handle stays on its branch", is_apart, f"{handle} reaches {marks_in(fact)}")
@@ -222,6 +222,13 @@ class Deeds:
             return []  # There, each end user has names of their own.
         others = (each for each in self._people if each is not person and each.name and each.user)
         return [each for each in others if self._judge.records[each.number].last]
+
+    def _answer_itself(self, person, question, reply):
+        """A window of one exchange that has come before is just what going back to it would send."""
+        texts = [text for _, text in person.history]
+        if reply in texts and person.client.window in (2, 3):
+            self._judge.taken_back(person, texts[texts.index(reply) :])
+        person.keep(question, reply, settles=True)
 
     def _reply(self, person):
         return person.personal_reply(words.PREAMBLE if person.pick.random() < 0.1 else "")

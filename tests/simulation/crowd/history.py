@@ -61,6 +61,8 @@ class Crowd:
         if self.app.has_workspace:
             client = replace(client, has_user=True)
         names = [f"chat{number}", str(UUID(int=pick.getrandbits(128), version=4))]
+        if self.door_kind in _FRAMEWORKS and client.window in (1, 2):
+            del names[0]  # After a restart, a framework's plain id and one message begin afresh.
         if self.door_kind is doors.Gateway and (client.has_user or self.app.tokens == LOGINS):
             names.append("work")  # Under another end user or account, the same name is another session.
         name, user = pick.choice(names) if client.has_name else None, f"guest{number}" if client.has_user else None

@@ -18,6 +18,7 @@ class Exchange:
     reply: str
     is_main: bool = True
     is_revision: bool = False
+    is_rewind: bool = False
     is_broken_off: bool = False
     search: str = ""
     """What the model looks for with Onward's tool before it replies."""

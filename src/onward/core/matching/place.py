@@ -91,8 +91,12 @@ class Placer:
     def on_main_line(self) -> Place:
         """Place a history that has the main line's instructions, and so may go on from it."""
         whole = self.from_root()
-        if not (self._runs and self._head):
+        if not self._head or not (self._runs or self._follows_command):
             return whole
+        if not self._runs:
+            return Place(self._head, [], has_slid=True)
+        if self._dropped and (place := self._at_last_exchange()):
+            return whole if place.matches and self._began_apart(place) else self._restored_if_one_turn(place)
         if whole.matches and self._dropped and self._length >= self._last_length() and not self._is_rewound(whole):
             whole = Place(0, self._runs)
         if whole.matches and _is_complete(whole) and not (self._dropped and self._repeats_opening()):
@@ -107,6 +111,19 @@ class Placer:
         if best.matches:
             return best
         return self._unmatched() or self.from_root()
+
+    def _at_last_exchange(self) -> Place | None:
+        """Place a window that has simply moved on, before any older place that holds the same exchanges is tried."""
+        if not (parent := self._parent_by_last_reply):
+            return None
+        place = Place(parent, self._runs, Aligner(self._log, self._load, self._runs).walk(parent), has_slid=True)
+        unmatched = self._runs[len(place.matches) :]
+        if sum(run.is_reply for run in unmatched) > 1:
+            return None
+        if _is_complete(place) or unmatched[0].is_reply:
+            return place
+        asked = next(islice(self._run_bounds(), 1, None))
+        return place if (said := words(unmatched[0].messages[-1])) and said in words(self._load(asked)) else None
 
     def _is_rewound(self, whole: Place) -> bool:
         """Whether a full window has gone back to the start, and does not just repeat the first exchange."""
@@ -170,7 +187,7 @@ class Placer:
         """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
         if self._reaches_head(place):
             return True
-        if not self._dropped or self._log.depths[place.parent] == self._dropped:
+        if not (self._dropped or self._runs[0].is_reply) or self._log.depths[place.parent] == self._dropped:
             return len(place.matches) > 1
         return self._is_telling(place, is_near=is_near)
 
@@ -214,12 +231,13 @@ class Placer:
 
     def _with_head(self, place: Place, head: list[Message]) -> Place | None:
         log, before = self._log, Branch(self._log.lineage(place.parent))
-        if not self._has_own_summary(head):
-            if any(before.holds(node) for each in head for node in log.with_fingerprint.get(each.fingerprint, ())):
-                return None  # The client has deleted what lay between.
-            if replaced := self._edited_by(head, place.parent):
-                parent = log.nodes[replaced[0]].parent
-                return self._restored_if_one_turn(Place(parent, self._runs, replaced=replaced, has_slid=bool(parent)))
+        is_summary = self._has_own_summary(head)
+        told = [each for each in head if self._has_own_summary([each])] if is_summary else head
+        if any(before.holds(node) for each in told for node in log.with_fingerprint.get(each.fingerprint, ())):
+            return None  # The client has deleted what lay between, or its summary is on the branch itself.
+        if not is_summary and (replaced := self._edited_by(head, place.parent)):
+            parent = log.nodes[replaced[0]].parent
+            return self._restored_if_one_turn(Place(parent, self._runs, replaced=replaced, has_slid=bool(parent)))
         return replace(place, head=head)
 
     def _edited_by(self, head: list[Message], last: int) -> list[int]:
