@@ -181,6 +181,9 @@ class Log:
                 return True
         return False
 
+    def has_command_after(self, node: int) -> bool:
+        return bool(self.commands) and self.commands[-1].id > node
+
     def latest_calls(self) -> list[Call]:
         return self.calls[-_RECENT_CALLS:]
 

@@ -271,7 +271,9 @@ class View:
             if index >= last_result and message.role == "user":
                 sent_at = max(ids[position], self._sent_at(end)) if index == last else ids[position]
                 texts = list(map(_note_text, self._due_notes(ids[position], sent_at)))
-                if ids[position] in recalls and position not in recalled and user_voice(message):
+                # A question that is asked again after a reset must not bring back what it had recalled.
+                is_due = ids[position] in recalls and recalls[ids[position]].id > self.state.notes_from
+                if is_due and position not in recalled and user_voice(message):
                     recalled.add(position)
                     texts.insert(0, recalls[ids[position]].text)
             noted += [(position, each) for each in (self._annotated(message, "\n".join(texts)) if texts else [message])]

@@ -47,20 +47,32 @@ def carry_reset(journal: Journal, branch: Branch, previous_head: int) -> None:
     """Keep hidden what a reset hid when the client alters some of it and goes on. A rewind to before it is not that."""
     log = journal.log
     reset = _last_reset(log, previous_head)
-    if reset is None or branch.holds(reset.anchor):
-        return
-    hidden = log.depths[reset.anchor]
+    if reset and (hidden := _hidden_length(log, branch, reset, previous_head)):
+        anchor = branch.ids[hidden - 1]
+        if not any(
+            isinstance(each, Reset) and each.anchor == anchor and each.family == reset.family for each in log.directives
+        ):
+            journal.append(Reset(anchor=anchor, timer=reset.timer, origin=reset.family, of_session=reset.of_session))
+
+
+def _hidden_length(log: Log, branch: Branch, reset: Reset, previous_head: int) -> int:
+    """Count the branch's messages that stand for what a reset hid."""
     # A client knows nothing of its owner's reset, so its next request is not meant to undo it.
     is_untried = reset.of_session and previous_head == reset.anchor
-    if len(branch) <= hidden:
-        hidden = _start_of_last_turn(log, branch) if is_untried else 0
-    if not hidden:
-        return
-    anchor, previous = branch.ids[hidden - 1], Branch(log.lineage(previous_head))
-    is_settled = any(isinstance(entry, Reset) and entry.anchor == anchor for entry in log.directives)
-    has_last_reply = is_untried and log.nodes[anchor].fingerprint == log.nodes[reset.anchor].fingerprint
-    if not is_settled and previous.holds(reset.anchor) and (has_last_reply or _share_a_message(log, previous, branch)):
-        journal.append(Reset(anchor=anchor, timer=reset.timer, origin=reset.family, of_session=reset.of_session))
+    last = log.nodes[reset.anchor]
+    if is_untried and last.role == "assistant":
+        repeats = (node for node in reversed(log.with_fingerprint[last.fingerprint]) if node > last.id)
+        if repeat := next(filter(branch.holds, repeats), 0):
+            return branch.end_of(repeat)
+    if branch.holds(reset.anchor):
+        return 0
+    previous = Branch(log.lineage(previous_head))
+    if not (previous.holds(reset.anchor) and _share_a_message(log, previous, branch)):
+        return 0
+    if len(branch) > log.depths[reset.anchor]:
+        return log.depths[reset.anchor]
+    unchanged = 0 if previous.holds(branch.head) else sum(map(previous.holds, branch.ids))
+    return max(_start_of_last_turn(log, branch), unchanged) if is_untried else 0
 
 
 def _last_reset(log: Log, head: int) -> Reset | None:

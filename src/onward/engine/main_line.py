@@ -87,8 +87,8 @@ class MainLine:
             replies = [run.messages[-1] for run in runs if run.is_reply]
             if not replies:
                 messages = [message for run in runs for message in run.messages]
-                if not self.is_established and _quotes([self._load(self.root)], messages):
-                    return True  # The request for its title came first.
+                if not self.is_established and (self._is_abandoned() or _quotes([self._load(self.root)], messages)):
+                    return True  # A side call came first, such as the request for its title.
                 # A new conversation looks like a side call, unless it has the main line's own instructions.
                 is_alike = envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
                 return is_alike and not self.is_quoted_by(messages)
@@ -96,10 +96,12 @@ class MainLine:
             if not (self.is_established or is_known or replies[-1].has("call")):
                 return True  # A conversation from elsewhere, whose side call came first.
         is_longer = length > self._journal.log.depths.get(self.head, 0) + 2
-        self._at = min(self._at, now := self._journal.clock())  # The clock may have been put back.
-        is_abandoned = now - self._at > _ABANDONED_SECONDS
         is_alike = envelope.is_variant_of(self.envelope) if root == self.root else envelope.resembles(self.envelope)
-        return is_alike or is_longer or is_abandoned
+        return is_alike or is_longer or self._is_abandoned()
+
+    def _is_abandoned(self) -> bool:
+        self._at = min(self._at, now := self._journal.clock())  # The clock may have been put back.
+        return now - self._at > _ABANDONED_SECONDS
 
     def move(self, envelope: Envelope, root: int, client: Endpoint | None) -> None:
         server = origin(client.url) if client else ""

@@ -160,7 +160,7 @@ class Switchboard:
             nonlocal noted
             noted = True
             marks = traces.answered_by(reply, was_accepted=was_accepted())
-            Replies(self.store).note(conversation.id, marks, is_main=conversation.thread.is_main)
+            Replies(self.store).note(conversation.id, marks, self._clock(), is_main=conversation.thread.is_main)
 
         def end() -> None:
             if not noted:

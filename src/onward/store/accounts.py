@@ -43,7 +43,8 @@ class Accounts:
         return self._db.query(query, {"credential": credential})[0][0] or now
 
     def last_active(self, account: bytes) -> float:
-        return self._db.query("SELECT max(updated_at) FROM sessions WHERE credential = ?", (account,))[0][0] or 0
+        query = "SELECT max(coalesce(answered_at, updated_at)) FROM sessions WHERE credential = ?"
+        return self._db.query(query, (account,))[0][0] or 0
 
     def merge(self, source: bytes, account: bytes, since: float) -> None:
         """Make one account part of another, with its aliases and its sessions."""

@@ -33,11 +33,13 @@ class Replies:
             rows = self._db.query(query.format("AND question = ?"), (trace.reply, trace.question, _ROWS))
         return [] if _is_stock(rows) else sorted({session for session, _ in rows}, reverse=True)
 
-    def note(self, session: int, traces: Sequence[Trace], *, is_main: bool) -> None:
+    def note(self, session: int, traces: Sequence[Trace], now: float, *, is_main: bool) -> None:
         """Record how a request ended, which also ends any claim."""
         statements: list[Statement] = [(_NOTE, (*each, session, 0)) for each in traces if each.reply not in _MISSING]
-        ending = "UPDATE sessions SET last_reply = coalesce(?, last_reply), is_claimed = 0 WHERE id = ?"
-        statements.append((ending, (b"".join(traces[-1]) if is_main else None, session)))
+        ending = (
+            "UPDATE sessions SET last_reply = coalesce(?, last_reply), is_claimed = 0, answered_at = ? WHERE id = ?"
+        )
+        statements.append((ending, (b"".join(traces[-1]) if is_main else None, now, session)))
         self._db.batch(statements)
 
     def copy(self, session: int, traces: Iterable[Trace]) -> None:

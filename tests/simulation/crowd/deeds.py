@@ -35,7 +35,8 @@ class Deeds:
             choices[self.frequent] = 2.5 if record.expected.is_personal else 12
         if app.has_heartbeats:
             choices |= {self.heartbeats: 1.5, self.long_silence: 2 if (person.client.window or 0) > 16 else 0.25}
-        if record.last:
+        # With nothing before it in the session, a title call looks like the first of a client's single messages.
+        if record.last and (person.client.window != 1 or record.token == person.token):
             choices[self.title] = 0.8
         if person.revisable_exchanges():
             choices |= {self.edit: 1, self.regenerate: 1}
@@ -226,7 +227,7 @@ class Deeds:
     def _answer_itself(self, person, question, reply):
         """A window of one exchange that has come before is just what going back to it would send."""
         texts = [text for _, text in person.history]
-        if reply in texts and person.client.window in (2, 3):
+        if reply in texts and person.client.window in range(2, 6):
             self._judge.taken_back(person, texts[texts.index(reply) :])
         person.keep(question, reply, settles=True)
 

@@ -125,5 +125,5 @@ class Crowd:
         for handle in dict.fromkeys(record.handles[:2] + record.handles[-1:]):
             await deeds.reached_by(person, handle)
         notes = [each for each in record.notes if each in saved_notes]
-        if notes and not record.has_moved:
+        if notes and record.last and not record.has_moved:
             await deeds.find(person, "a note can be recalled", notes[0])

@@ -10,6 +10,7 @@ from tests.simulation.promises import BrokenPromise
 
 _HANDLE = re.compile(r"<onward-session>.*?(\S+?)\\n</onward-session>")
 _UNPINNED = re.compile(r'<onward-pin status=\\"unpinned.*?</onward-pin>')
+_FINGERPRINT = re.compile(r'"fingerprint":"[^"]*"')  # Its random letters can spell a mark.
 _SPOKEN = FACT + REPLY + DIGEST
 
 
@@ -177,7 +178,7 @@ class Judge:
         sessions, folders = defaultdict(set), defaultdict(set)
         query = "SELECT key, entry, payload FROM entries JOIN sessions ON sessions.id = session"
         for key, entry, payload in store.db.query(query):
-            sessions[key] |= owners_in((bytes(entry) + bytes(payload or b"")).decode())
+            sessions[key] |= owners_in(_FINGERPRINT.sub("", (bytes(entry) + bytes(payload or b"")).decode()))
         for key, owners in sessions.items():
             self.require(7, "one person in a session", len(owners) < 2, f"{key} holds the words of {owners}")
         for path in sorted(home.rglob("memory/*.md")):

@@ -7,8 +7,13 @@ import pytest
 from tests.simulation.__main__ import seeds_in
 from tests.simulation.crowd.history import DOORS, Crowd, simulate
 
+_ONCE_FAILED = (
+    "267,320,349,436,466,512,574,698,760,907,1181,1306,1411,1443,1479,1618,1887,2101,2452,2590,2592,2816,2878,3009,"
+    "3446,5408,6316,6898,7013,7016,7632,7652,7690,8590,9060,9945"
+)
 
-@pytest.mark.parametrize("seed", seeds_in(os.environ.get("ONWARD_TEST_SEEDS", "0-59")))
+
+@pytest.mark.parametrize("seed", seeds_in(os.environ.get("ONWARD_TEST_SEEDS", f"0-59,{_ONCE_FAILED}")))
 def test_the_promises_hold_in_a_crowd(seed):
     simulate(seed)
 

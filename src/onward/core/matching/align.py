@@ -75,7 +75,8 @@ class Aligner:
             return whole
         stored = islice(self._stored_runs(parent, run), _CANDIDATES)
         # The command that made a pin may have slid off just before the first run.
-        candidates = [ids for ids in stored if self._same_pins(run, ids) or (parent and run is self._runs[0])]
+        may_have_slid = run is self._runs[0] and (parent or not run.notes)
+        candidates = [ids for ids in stored if may_have_slid or self._same_pins(run, ids)]
         candidates.sort(key=lambda ids: not leads_on(ids[-1]))
         return next(filter(None, (self._pair(run, ids) for ids in candidates)), whole)
 

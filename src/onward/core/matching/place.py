@@ -78,12 +78,13 @@ class Placer:
         self._load = load
         self._head, self._call = past
         self._runs = runs
-        self._length = len(messages)
+        self._length = len(messages) + bool(runs and runs[-1].is_reply)  # A command has been taken off.
         self._is_one_turn = is_one_turn(messages)
-        self._follows_command = not any(run.is_reply for run in runs) and any(map(read_answer, messages))
         self._may_be_partial = may_be_partial
         self._dropped = past.call.dropped if past.call else 0
         self._was_one_turn = past.call.is_one_turn if past.call else not log.calls
+        is_awaited = bool(self._dropped) or log.has_command_after(past.head)
+        self._follows_command = is_awaited and not any(run.is_reply for run in runs) and any(map(read_answer, messages))
 
     def from_root(self) -> Place:
         return Place(0, self._runs, Aligner(self._log, self._load, self._runs).walk(0))
@@ -187,12 +188,12 @@ class Placer:
         """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
         if self._reaches_head(place):
             return True
-        if not (self._dropped or self._runs[0].is_reply) or self._log.depths[place.parent] == self._dropped:
-            return len(place.matches) > 1
-        return self._is_telling(place, is_near=is_near)
+        if len(place.matches) > 1 and self._dropped in (0, self._log.depths[place.parent]):
+            return True
+        return bool(self._dropped or self._runs[0].is_reply) and self._is_telling(place, is_near=is_near)
 
     def _is_telling(self, place: Place, *, is_near: bool) -> bool:
-        if self._log.commands and self._log.commands[-1].id > self._head:
+        if self._log.has_command_after(self._head):
             is_near = False  # To go back would be to drop that command too.
         replies = (match.ids[-1] for match, run in zip(place.matches, place.runs, strict=False) if run.is_reply)
         return any(map(self._log.was_relayed, replies)) and (is_near or len(place.matches) >= _TELLING_RUNS)
@@ -315,5 +316,5 @@ def _without_first(runs: list[Run], count: int) -> list[Run]:
         count -= len(runs[index].messages)
         index += 1
     run = runs[index]
-    reset_at = run.reset_at and max(run.reset_at - count, 1)
+    reset_at = max((run.reset_at or 0) - count, 0) or None
     return [replace(run, messages=run.messages[count:], reset_at=reset_at), *runs[index + 1 :]]

@@ -62,15 +62,14 @@ class History(Protocol):
 
 
 class Evidence(Struct, kw_only=True):
-    """What a history shares with one branch. `rare` numbers its rare exchanges, from the newest.
+    """What a history shares with one branch. `rare` has the weight of each rare exchange, numbered from the newest.
 
     It `is_whole` if it starts where the branch does, and `is_summarised` if it starts with its client's summary.
     It `is_latest` if it holds the main line's end, and `is_recent` if it lacks no more than the last turn, as an edit
     or a regeneration of that does.
     """
 
-    rare: list[int] = []
-    rare_weight: int = 0
+    rare: dict[int, int] = {}
     ending_weight: int = 0
     """For a next question that is the main line's too."""
     stock_weight: int = 0
@@ -84,7 +83,7 @@ class Evidence(Struct, kw_only=True):
 
     @property
     def weight(self) -> int:
-        weight = self.rare_weight + self.ending_weight + min(self.stock_weight, _ALL_STOCK)
+        weight = sum(self.rare.values()) + self.ending_weight + min(self.stock_weight, _ALL_STOCK)
         weight -= min(self.differences, _ALL_DIFFERENCES)
         has_start = self.is_whole or self.is_summarised
         if has_start and self.is_recent:
@@ -119,8 +118,8 @@ class Weigher:
         self._head = head
         self._history = history
         self._is_rare = is_rare
-        self._counted: set[bytes] = set()
-        """The replies that have counted as rare. One that comes again has been replayed."""
+        self._counted: dict[bytes, int | None] = {}
+        """The number of each exchange that has counted as rare."""
 
     def weigh(self, *, reads_all: bool = False) -> Evidence:
         """Return the strongest evidence. Unless it `reads_all`, it looks for no difference behind a certain match."""
@@ -175,9 +174,8 @@ class Weigher:
             return
         turns = list(islice(self._stored(self._head, until=anchor), _LONGEST_TURN_MESSAGES))
         if not turns:
-            has_missed_command = bool(commands := self._log.commands) and commands[-1].id > self._head
             is_shown = any(read_answer(each.reply[0]) for each in islice(self._history.exchanges(), first))
-            evidence.is_latest, evidence.is_recent = is_shown or not has_missed_command, True
+            evidence.is_latest, evidence.is_recent = is_shown or not self._log.has_command_after(self._head), True
             return
         *rounds, (question, reply) = turns
         evidence.is_recent = not any(user_voice(self._load(node)) for asked, _ in rounds for node in asked)
@@ -187,8 +185,9 @@ class Weigher:
         if self._question_likeness(following, question) != "other":
             evidence.is_latest = not (rounds or reply)
             evidence.ending_weight = _RARE + _question_weight(following)
+            self._counted[_mark(Exchange(following, list(map(self._load, reply))))] = None
             if number is not None and evidence.is_latest and self._is_rare(number, True):
-                evidence.rare.append(number)  # Its reply was broken off, and is only in the client's history.
+                evidence.rare[number] = 0  # Its reply was broken off, and is only in the client's history.
 
     def _compare(self, evidence: Evidence, number: int, given: Exchange, stored: tuple[list[int], list[int]]) -> None:
         reply = self._reply_likeness(given.reply, stored[1])
@@ -206,13 +205,13 @@ class Weigher:
             self._count(evidence, number, given, is_rare=self._is_rare(number, reply == "part"))
 
     def _count(self, evidence: Evidence, number: int, given: Exchange, *, is_rare: bool) -> None:
-        mark = b"".join(message.fingerprint for message in (*given.question[-1:], *given.reply))
-        if is_rare and mark not in self._counted:
-            self._counted.add(mark)
-            evidence.rare.append(number)
-            evidence.rare_weight += _RARE + _question_weight(given.question)
-        else:
-            evidence.stock_weight += _STOCK
+        if is_rare and (mark := _mark(given)) not in self._counted:
+            self._counted[mark], evidence.rare[number] = number, _RARE + _question_weight(given.question)
+            return
+        evidence.stock_weight += _STOCK
+        # An exchange that comes twice is a heartbeat or a replay, even if nobody else has sent it yet.
+        if is_rare and (earlier := self._counted[mark]) is not None:
+            evidence.rare.pop(earlier, None)
 
     def _stored(self, node: int, until: int = 0) -> Iterator[tuple[list[int], list[int]]]:
         """Yield the ids of each question and its reply, backwards from a message. The first may have no reply."""
@@ -257,6 +256,10 @@ class Weigher:
         short, long = sorted((" ".join(filter(None, map(gist, turn))) for turn in (given, stored)), key=len)
         is_regrouped = len(given) != len(stored)
         return "part" if short in long and (is_regrouped or 0 < len(short) < len(long)) else "other"
+
+
+def _mark(exchange: Exchange) -> bytes:
+    return b"".join(message.fingerprint for message in (*exchange.question[-1:], *exchange.reply))
 
 
 def _holds_summary(message: Message) -> bool:

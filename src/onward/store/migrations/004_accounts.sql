@@ -10,6 +10,8 @@ ALTER TABLE sessions ADD COLUMN program TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN claims INTEGER NOT NULL DEFAULT 0;
 -- Whether such a request is under way.
 ALTER TABLE sessions ADD COLUMN is_claimed INTEGER NOT NULL DEFAULT 0;
+-- When its last request ended. Background work moves `updated_at` too.
+ALTER TABLE sessions ADD COLUMN answered_at REAL;
 CREATE INDEX sessions_by_person ON sessions (credential, end_user, updated_at);
 
 -- A copy stands for a reply that was relayed in another session, from which this one took it over.

@@ -4,6 +4,7 @@ CREATE INDEX accounts_by_account ON accounts (account);
 ALTER TABLE sessions ADD COLUMN program text NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN claims integer NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN is_claimed integer NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN answered_at double precision;
 CREATE INDEX sessions_by_person ON sessions (credential, end_user, updated_at);
 
 ALTER TABLE replies ADD COLUMN is_copy integer NOT NULL DEFAULT 0;
