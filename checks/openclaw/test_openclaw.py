@@ -172,12 +172,13 @@ class TestWithOnward:
         )
         assert before == after
 
-    def test_openclaws_own_compact_reaches_no_other_agents_workspace(self, world):
+    def test_openclaws_own_compact_keeps_the_session_and_reaches_no_other_agents_workspace(self, world):
         for number in range(970, 976):
             world.say("ops", world.user.task("ops", number))
+        before = world.user.onward("sessions", "--all-agents", "--json").count('"key"')
         world.say("ops", "/compact")
         assert REPLY in world.say("ops", "Go on.")
-        assert "agent:openclaw-side:" in world.user.onward("sessions", "--all-agents")
+        assert world.user.onward("sessions", "--all-agents", "--json").count('"key"') == before
         assert "T-ops" not in world.notes("main")
 
     def test_its_sessions_are_imported_while_it_runs(self, world):

@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest.mock import patch
 
@@ -36,8 +37,15 @@ def simulate(seed):
         timeline.run(live())
 
 
-def _run(name, live, seeds, *, shows_steps):
-    """Return whether every history passed."""
+def _run_share(name, seeds, *, shows_steps):
+    """Run in a process of its own. Return the failures, the seconds of CPU and the tally."""
+    tally, live = Tally(), simulate
+    if name == "crowds":
+        from tests.simulation.crowd import history  # The frameworks take seconds to import.
+
+        live = partial(history.simulate, tally=tally)
+    logging.getLogger("onward").setLevel(logging.ERROR)
+    gc.freeze()
     began, failed = time.process_time(), 0
     for seed in seeds:
         try:
@@ -46,20 +54,25 @@ def _run(name, live, seeds, *, shows_steps):
             failed += 1
             print(name, seed, repr(error)[:300], flush=True)
             if shows_steps:
-                print(*getattr(error, "__notes__", []), sep="\n")
-    cpu_ms = 1000 * (time.process_time() - began) / len(seeds)
-    print(f"{len(seeds):,} histories of {name}, {failed} failed, {cpu_ms:.0f} ms of CPU each")
-    return not failed
+                print(*getattr(error, "__notes__", []), sep="\n", flush=True)
+    return failed, time.process_time() - began, tally
 
 
-def _run_crowds(seeds, *, shows_steps):
-    from tests.simulation.crowd import history  # The frameworks take seconds to import.
-
-    gc.freeze()
-    tally = Tally()
-    has_passed = _run("crowds", partial(history.simulate, tally=tally), seeds, shows_steps=shows_steps)
-    print(f"\n{tally.table()}")
-    return has_passed and not tally.missed_targets()
+def _run(name, options):
+    """Return whether every history passed and every target was met."""
+    seeds, jobs = options.seeds, options.jobs
+    shares = [seeds[first::jobs] for first in range(jobs)]
+    with ProcessPoolExecutor(jobs) as pool:
+        run_share = partial(_run_share, name, shows_steps=options.steps)
+        failures, seconds, tallies = zip(*pool.map(run_share, shares), strict=True)
+    cpu_ms = 1000 * sum(seconds) / len(seeds)
+    print(f"{len(seeds):,} histories of {name}, {sum(failures)} failed, {cpu_ms:.0f} ms of CPU each")
+    total = Tally()
+    for tally in tallies:
+        total.add(tally)
+    if name == "crowds":
+        print(f"\n{total.table()}")
+    return not any(failures) and not total.missed_targets()
 
 
 def main():
@@ -67,14 +80,9 @@ def main():
     parser.add_argument("seeds", type=seeds_in, help="such as 0-99,512")
     parser.add_argument("--only", choices=["faults", "crowds"], help="a few people and a failing provider, or crowds")
     parser.add_argument("--steps", action="store_true", help="print the steps that led to each failure")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes share the seeds")
     options = parser.parse_args()
-    logging.getLogger("onward").setLevel(logging.ERROR)
-    gc.freeze()
-    results = []
-    if options.only != "crowds":
-        results.append(_run("faults", simulate, options.seeds, shows_steps=options.steps))
-    if options.only != "faults":
-        results.append(_run_crowds(options.seeds, shows_steps=options.steps))
+    results = [_run(name, options) for name in ("faults", "crowds") if options.only in (None, name)]
     return 0 if all(results) else 1
 
 
