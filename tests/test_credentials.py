@@ -167,6 +167,14 @@ def after_output(output, text):
         ("redis-cli -h cache -a {} ping", "swordfish"),
         ("db.example:5432:tides:app:{}", "swordfish"),
         ("A password was made for root@localhost: {}", PASSWORD),
+        ("app:{}@tcp(db.example:3306)/tides", PASSWORD),
+        ("sqlplus app/{}@tides", PASSWORD),
+        ("ADMIN_PW={}", "swordfish"),
+        ("requirepass {}", PASSWORD),
+        ('name,Password,role\r\n"Quay, Ada",,clerk\r\nBen,{},pilot', "swordfish"),
+        ('"Access key ID";"Secret access key"\n"a";"{}"', HEX),
+        (" id | password\n----+---------\n  1 | {}  \n(1 row)", PASSWORD),
+        ("+----+\n| user | api_key |\n+------+---+\n| ada | {} |\n+----+", HEX),
         ("https://chat.example/bot1234:{}/send", made_up(35)),
         ("https://a.example/map?zoom=3&key={}&x=1", HEX),
         ("https://hooks.chat.example/services/T01/B02/{}", made_up(24)),
@@ -196,8 +204,9 @@ def test_one_is_known_by_its_structure_and_then_wherever_it_is_repeated(form, va
         "password: string;\ntoken = read_token(path)\napiKey: config.apiKey,\nself.password = password",
         "The password is required, and 12 tests pass: 3 skipped. docker run -u 1000:1000 -p 8080:80",
         "AbstractSingletonProxyFactoryBean2 and sk-learn-is-a-library-for-models",
+        "connect(\n    user, password,\n    host, port,\n)\nid,password_hint\n1,first pet",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_ids_paths_code_and_prose_survive(text):
     assert after_output(text, text) == text

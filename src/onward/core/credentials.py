@@ -4,7 +4,7 @@ Hashes, UUIDs, paths and other ids are credentials only where a name says so, as
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import pairwise
 
 REDACTED = "REDACTED"
@@ -35,6 +35,8 @@ _PLACES = (
     _LOGIN_OPTION,
     re.compile(r"sshpass -p ?[\"']?([^\s\"']{4,200})"),
     re.compile(r"redis-cli [^\n]{0,100}?-a [\"']?([^\s\"']{4,200})"),
+    re.compile(r"(?<=\w):([^\s:\"']{4,200}?)@(?:tcp|unix)\("),  # Go's address of a database.
+    re.compile(r"sqlplus [^\n/]{1,100}/([^\s@\"']{4,200})"),
     re.compile(r"/bot\d{1,20}:([\w-]{30,200})"),
     re.compile(r":\d{4,5}:[A-Za-z*][\w*-]{0,60}:[A-Za-z][\w-]{0,60}:(\S{4,200})$", re.MULTILINE),  # A line of .pgpass.
     re.compile(r"assword [\w @.-]{1,60}: (?=\S{0,40}\d)(?=\S{0,40}[A-Za-z])([^\s\"']{8,200})$", re.MULTILINE),
@@ -59,7 +61,7 @@ _SHORTEST_VALUE, _SHORTEST_RANDOM, _LONGEST_ID = 4, 24, 64
 
 # Matched in lower case, which hides where a word of `dbPasswordProd` ends. `_ASSIGNMENT` sees it.
 _SECRET_NAME = re.compile(
-    r"(?:pass(?:wor[dt]|wd|phrase|code)?|pwd|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?|cookie"
+    r"(?:pass(?:wor[dt]|wd|phrase|code)?|pwd|_pw(?!d)|psk|secret|token|key(?:_base)?|auth(?:orization)?|credentials?|cookie"
     r"|sig|bearer|kennwort|contraseña|senha|mot de passe|пароль|密码|パスワード|비밀번호)"
     r"(?=[\s\"'`*\],]|[\w.-]{0,40}+[\s\"',]{0,40}+(?:[:：=>]|value))"
 )
@@ -101,6 +103,15 @@ _COOKIE = re.compile(r" ?\"?: [^\n=]{1,100}(=[^\n]{1,4000})")
 _COOKIE_VALUE = re.compile(r"=([^\s;\"']{12,})")
 _DIGIT = re.compile(r"\d")
 _OBJECT_ID = re.compile(r"[0-2](?:\.\d+){3,}")
+
+# The first line of a CSV file, or of a table that is drawn with bars and has a rule under its heading.
+_HEADING = re.compile(
+    r"""^(?: (?:\ ?")?\w[\w .-]{0,40}+"? (?:(?P<separator>[,;\t]) (?:\ ?")?\w[\w .-]{0,40}+"?){1,200}+ \r?$
+        | [\w .-]{0,200}+ (?:\|[\w .-]{0,200}+){1,200}+ (?=[\r\n]{1,4}[ +|:]{0,3}--) )""",
+    re.VERBOSE | re.MULTILINE,
+)
+_SECRET_COLUMN = re.compile(r"(?:pass(?:wor[dt]|wd|phrase)|pwd|secret|(?:api|access|auth)[ _-]?(?:key|token))\W*\Z")
+_ROW = re.compile(r"(?:[\r\n]++(?:[ +|:]{0,3}--[ +|:-]*+)?)++([^\r\n]++)")
 _OPENERS = {")": "(", "]": "[", "}": "{"}
 
 
@@ -124,6 +135,27 @@ def credential_spans(text: str, *, guesses: bool) -> Iterator[Span]:
     lower = text.replace("İ", "I").lower()  # The one letter whose lower case is longer.
     for name in _SECRET_NAME.finditer(lower):
         yield from _named(text, name)
+    position = 0
+    while heading := _HEADING.search(lower, position):
+        position = yield from _columns(text, heading)
+
+
+def _columns(text: str, heading: re.Match[str]) -> Generator[Span, None, int]:
+    """Yield a table's cells that stand under a secret's name, and return where the table ends."""
+    separator, position = heading["separator"] or "|", heading.end()
+    names = heading[0].split(separator)
+    columns = [number for number, name in enumerate(names) if _SECRET_COLUMN.search(name)]
+    if not columns:
+        return position
+    cell = re.compile(rf'[{separator}] *+(?:"((?:[^"]|"")*+)"|([^{separator}]*))')
+    while (row := _ROW.match(text, position)) and len(cells := list(cell.finditer(separator + row[1]))) == len(names):
+        for number in columns:
+            found = cells[number]
+            value, start = found[found.lastindex or 0].rstrip(), row.start(1) - 1 + found.start(found.lastindex or 0)
+            if len(value) >= _SHORTEST_VALUE and not _PLACEHOLDER.fullmatch(value):
+                yield start, start + len(value)
+        position = row.end()
+    return position
 
 
 def _unnamed(token: re.Match[str], guesses: bool) -> Iterator[Span]:
@@ -225,7 +257,7 @@ def _is_secret(word: str, before: str, is_upper: bool, given: re.Match[str], val
         is_literal = is_setting or (is_upper and bool(given["quote"]))
         is_opaque = is_mixed or is_literal or (_changes_often(value) and " " not in value)
         return len(value) >= 8 and is_opaque and not _OBJECT_ID.fullmatch(value)
-    if word == "pass" and not before.endswith(("_", "-", ".", '"', "'")) and sign != "=":
+    if word == "pass" and not before.endswith(("_", "-", ".", '"', "'", "require")) and sign != "=":
         return False
     if is_setting or (is_mixed and len(value) >= 6):
         return True
