@@ -144,9 +144,15 @@ class Conversation(Journal):
             return None
         # A window that has moved on can begin with the same words, if they have been said more than once.
         is_extended = changed >= known_count and len(messages) > known_count
-        if not is_extended and len(self.log.with_fingerprint.get(messages[0].fingerprint, ())) > 1:
+        if not is_extended and self._is_repeated(thread, messages[0]):
             return None
         return thread.last_reply_before(changed)
+
+    def _is_repeated(self, thread: Thread, first: Message) -> bool:
+        """A message that follows a pin is logged under another fingerprint, so a window is searched too."""
+        window = thread.branch.messages[thread.dropped + 1 :] if thread.dropped else []
+        is_in_window = any(message.parts == first.parts for message in window)
+        return is_in_window or len(self.log.with_fingerprint.get(first.fingerprint, ())) > 1
 
     def _locate(self, presented: Presented, envelope: Envelope, *, may_be_partial: bool) -> tuple[Place, list[Note]]:
         """Also return the pins that no message follows yet."""

@@ -93,12 +93,19 @@ class Finder:
         if named and not self._may_be_stand_in(named):
             return named
         foreign: list[tuple[Found, Record]] = []
-        for session in self._by_rare_replies():
+        proved: dict[Found, int] = {}
+        """For each session that the history proves, the number of its newest rare exchange."""
+        for number, session in self._by_rare_replies():
             record = self._directory.record(session.id)
             if record.owner != self.identity.owner:
                 foreign.append((session, record))
-            elif not named and (await self._match(session)).is_proof:
-                return await self._continue(session)
+            elif not named and (evidence := await self._match(session)).is_proof:
+                proved[session] = min(evidence.rare)
+                if proved[session] <= number:
+                    break
+        if proved:
+            # A replayed reply can lead to a session that the person left earlier, which the history proves too.
+            return await self._continue(min(proved, key=proved.__getitem__))
         for session, record in foreign:
             if (not named or record.name == self._name) and (found := await self._from_other_account(session, record)):
                 return found
@@ -121,13 +128,15 @@ class Finder:
     def _look_up(self, number: int, is_cut_off: bool) -> list[int]:
         """Return the sessions for which an exchange of the history is a rare one.
 
-        Many replies begin alike, so one that was cut off leaves its question to tell.
+        Many replies begin alike, so one that was cut off leaves its question to tell. That must end as no other did,
+        since an app may have put text in front of the same question for someone else.
         """
         traces = self._traces_of(number)
         telling = traces[:-1] if is_cut_off else reversed(traces)
-        return [session for trace in telling for session in self._holders_of(trace)]
+        return [session for trace in telling for session in self._holders_of(trace, not is_cut_off)]
 
-    def _by_rare_replies(self) -> Iterator[Found]:
+    def _by_rare_replies(self) -> Iterator[tuple[int, Found]]:
+        """Yield each session that holds one of the history's exchanges, with the number of the newest."""
         seen: set[int] = set()
         for number, _ in enumerate(islice(self.traces.exchanges(), _SEARCHED_EXCHANGES)):
             if seen and number >= RECENT_EXCHANGES:
@@ -136,7 +145,7 @@ class Finder:
                 if holder not in seen and len(seen) < _CANDIDATES:
                     seen.add(holder)
                     if (found := self._directory.by_id(holder)) and self._serves_caller(found):
-                        yield found
+                        yield number, found
 
     async def _weigh(self, session: Found, *, reads_all: bool = False) -> Evidence:
         async with self._sessions.visit(session) as engine:

@@ -87,11 +87,12 @@ class MainLine:
             replies = [run.messages[-1] for run in runs if run.is_reply]
             if not replies:
                 messages = [message for run in runs for message in run.messages]
-                if not self.is_established and (self._is_abandoned() or _quotes([self._load(self.root)], messages)):
+                if not self.is_established and _quotes([self._load(self.root)], messages):
                     return True  # A side call came first, such as the request for its title.
                 # A new conversation looks like a side call, unless it has the main line's own instructions.
                 is_alike = envelope.instruction_tokens > 0 and envelope.resembles(self.envelope)
-                return is_alike and not self.is_quoted_by(messages)
+                is_free = not self.is_established and self._is_abandoned()
+                return (is_alike or is_free) and not self.is_quoted_by(messages)
             is_known = replies[-1].fingerprint in self._journal.log.with_fingerprint
             if not (self.is_established or is_known or replies[-1].has("call")):
                 return True  # A conversation from elsewhere, whose side call came first.

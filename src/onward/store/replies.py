@@ -25,11 +25,11 @@ class Replies:
     def __init__(self, store: Store) -> None:
         self._db = store.db
 
-    def holders(self, trace: Trace) -> list[int]:
-        """Return the sessions that hold a reply, if it was relayed only once, or only once for this question."""
+    def holders(self, trace: Trace, by_question: bool) -> list[int]:
+        """Return the sessions that hold a reply, if it was relayed only once or, `by_question`, once for that."""
         query = "SELECT session, is_copy FROM replies WHERE reply = ? {} LIMIT ?"
         rows = self._db.query(query.format(""), (trace.reply, _ROWS))
-        if _is_stock(rows):
+        if by_question and _is_stock(rows):
             rows = self._db.query(query.format("AND question = ?"), (trace.reply, trace.question, _ROWS))
         return [] if _is_stock(rows) else sorted({session for session, _ in rows}, reverse=True)
 

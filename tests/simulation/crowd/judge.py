@@ -142,7 +142,7 @@ class Judge:
         if not exchange.is_revision:
             for fact in marks_in(exchange.newest, FACT):
                 self.require(3, "the newest message is sent", fact in sent, f"{who} lacks {fact}")
-        if exchange.name and exchange.person.client.window in (1, 2) and previous:
+        if exchange.name and exchange.person.client.window in (1, 2) and previous and previous.sent:
             for fact in set(marks_in(previous.newest, FACT)).intersection(expected.facts):
                 self.require(1, "a name brings the history back", fact in sent, f"{who} lacks {fact}")
 

@@ -83,7 +83,7 @@ class Placer:
         self._may_be_partial = may_be_partial
         self._dropped = past.call.dropped if past.call else 0
         self._was_one_turn = past.call.is_one_turn if past.call else not log.calls
-        is_awaited = bool(self._dropped) or log.has_command_after(past.head)
+        is_awaited = bool(self._dropped) or log.has_command_after(past.head) or any(map(read_answer, messages[:1]))
         self._follows_command = is_awaited and not any(run.is_reply for run in runs) and any(map(read_answer, messages))
 
     def from_root(self) -> Place:
@@ -206,14 +206,19 @@ class Placer:
         if last < 0 or len(bounds) < last + 2:
             return None
         short, long = sorted((words(self._runs[last].messages[-1]), words(self._load(bounds[0]))), key=len)
+        if last == 0 and short != long and self._log.nodes[self._head].role != "assistant":
+            return None  # Replies often begin alike, and this may be the start of the one that is still missing.
         return bounds[-1] if short and long.startswith(short) else None
 
     def _reaches_head(self, place: Place) -> bool:
         """The last exchange may differ from its stored form, since an app may keep less or more than was sent."""
-        if place.matches[-1].ids[-1] == next(self._run_bounds(), 0):
+        end, bounds = place.matches[-1].ids[-1], list(islice(self._run_bounds(), 3))
+        if end in bounds[:1]:
             return True
-        unmatched = sum(run.is_reply for run in place.runs[len(place.matches) :])
-        return unmatched == 1 and place.runs is self._runs and place.parent == self._parent_by_last_reply
+        replies = [run.messages[-1] for run in place.runs[len(place.matches) :] if run.is_reply]
+        if end in bounds and replies and (kept := words(replies[0])) and words(self._load(bounds[0])).startswith(kept):
+            return True  # It was cut off, and the app may have answered the next questions itself.
+        return len(replies) == 1 and place.runs is self._runs and place.parent == self._parent_by_last_reply
 
     def _is_settled(self, place: Place) -> bool:
         return _is_complete(place) or self._reaches_head(place)

@@ -126,7 +126,7 @@ class Weigher:
         best = Evidence()
         for number, reply in self._anchors():
             evidence = self._from(number, reply, reads_all)
-            if evidence.is_proof:
+            if evidence.is_proof and not (reads_all and evidence.differences):
                 return evidence
             best = max(best, evidence, key=lambda each: (each.is_entire, each.weight))
         return best
