@@ -2,6 +2,7 @@ import os
 import socket
 import sqlite3
 import subprocess
+import threading
 from functools import cache
 
 import pytest
@@ -57,10 +58,12 @@ def cluster():
 def on_postgres(cluster, monkeypatch):
     """Give whatever this process would keep in SQLite a schema on PostgreSQL instead."""
     connect, url_of, opened = store.connect, cache(lambda path: cluster.new_url()), []
+    naming = threading.Lock()
 
     def redirected(location):
         if "://" not in location:
-            location = cluster.new_url() if location == ":memory:" else url_of(location)
+            with naming:
+                location = cluster.new_url() if location == ":memory:" else url_of(location)
         opened.append(connect(location))
         return opened[-1]
 
@@ -71,7 +74,7 @@ def on_postgres(cluster, monkeypatch):
 
     start = subprocess.Popen.__init__
     monkeypatch.setattr(subprocess.Popen, "__init__", started)
-    monkeypatch.setattr(sqlite3, "connect", lambda *_: pytest.skip("It opens the SQLite file itself."))
+    monkeypatch.setattr(sqlite3, "connect", lambda *_, **__: pytest.skip("It opens the SQLite file itself."))
     monkeypatch.setattr(store, "connect", redirected)
     yield
     for database in opened:

@@ -195,6 +195,14 @@ def test_a_whole_history_keeps_its_session_through_any_number_of_heartbeats(gate
     assert "Mind the tide." in last_sent(provider)
 
 
+def test_a_window_of_nothing_but_heartbeats_does_not_begin_a_session_for_each(gateway):
+    ada, keys = Visitor(gateway).sending(window=11), set()
+    for _ in range(16):
+        ada.say("HEARTBEAT")
+        keys.add(ada.key_used)
+    assert len(keys) == 1
+
+
 @pytest.mark.parametrize("stored", ["{} _Written by a model._", "Tern: {}"])
 def test_so_does_one_whose_app_adds_to_each_reply(person, stored):
     ada, keys = person(), set()

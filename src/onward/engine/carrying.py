@@ -67,7 +67,8 @@ def _hidden_length(log: Log, branch: Branch, reset: Reset, previous_head: int) -
     if branch.holds(reset.anchor):
         return 0
     previous = Branch(log.lineage(previous_head))
-    if not (previous.holds(reset.anchor) and _share_a_message(log, previous, branch)):
+    is_next_turn = is_untried and len(branch) == len(previous) + 1
+    if not (previous.holds(reset.anchor) and (is_next_turn or _share_a_message(log, previous, branch))):
         return 0
     if len(branch) > log.depths[reset.anchor]:
         return log.depths[reset.anchor]

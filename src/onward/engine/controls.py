@@ -81,8 +81,8 @@ async def reset(engine: Engine, *, patient: bool = False, in_history: bool = Fal
         # No message will take up a pin made just before a reset, and an undo must bring it back.
         engine.conversation.append(replace(note, at_anchor=False, origin=0))
     made = engine.conversation.append(Reset(anchor=head, of_session=not in_history))
-    if not in_history and (displaced := engine.conversation.main.displaced_head):
-        engine.conversation.append(Reset(anchor=displaced, of_session=True, origin=made.id))
+    for rival in () if in_history else engine.conversation.rival_heads:
+        engine.conversation.append(Reset(anchor=rival, of_session=True, origin=made.id))
     job = engine.flushing.flush(reading, asked=True)
     engine.publish(engine.meter.read())
     if job is None:

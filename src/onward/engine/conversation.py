@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
+
+from msgspec.structs import replace
 
 from onward.core.entries import Call, Checkpoint, Note
 from onward.core.ledger.inherited import is_checkpoint
 from onward.core.log import Branch
 from onward.core.matching.align import Aligner, Match
-from onward.core.matching.place import Place, Placer, is_one_turn
+from onward.core.matching.place import Past, Place, Placer, is_one_turn
 from onward.core.matching.runs import Run, after_opening, durable_length, split_runs
 from onward.core.message import Message
 from onward.engine.carrying import carry_reset, take_up_commands, take_up_notes, typed_after, with_origin
@@ -58,6 +60,14 @@ class Conversation(Journal):
     def weight_bytes(self) -> int:
         """Roughly the memory that it takes."""
         return _ENTRY_BYTES * self.log.length + sum(each.presented.size_bytes for each in [*self._threads.values()])
+
+    @property
+    def rival_heads(self) -> list[int]:
+        """The ends of lines other than the main one, with which the client may go on."""
+        threads = (each for each in self._threads.values() if not each.is_main and 0 < len(each.branch) <= 2)
+        # With no instructions, an edit of the first message looks like a side call until it is continued.
+        heads = [each.branch.head for each in threads if each.envelope.matches(self.main.envelope)]
+        return [head for head in (self.main.displaced_head, *heads) if head]
 
     def follow_main(self) -> Thread:
         thread = self._threads.get(self.main.root)
@@ -163,11 +173,21 @@ class Conversation(Journal):
             places = (Place(through, runs, self._aligner(wire, runs).walk(through)) for through in echoed)
             return max(places, key=lambda place: len(place.matches)), pending
         runs, pending = split_runs(messages, 0, durable, wire)
-        past, load = self.main.past, cache(self.loader(wire))
+        past, load = self._past(presented), cache(self.loader(wire))
         may_be_partial = (may_be_partial or past.was_restored) and envelope.matches(self.main.envelope)
         placer = Placer(self.log, load, past, messages[:durable], runs, may_be_partial=may_be_partial)
         # A side call that quotes the latest messages must not inherit what came before them.
         return placer.on_main_line() if envelope.is_variant_of(self.main.envelope) else placer.from_root(), pending
+
+    def _past(self, presented: Presented) -> Past:
+        """Add what the log does not show of the main line's last request, which may have had no reply."""
+        past, main = self.main.past, self._threads.get(self.main.root)
+        if main is None or not main.presented.messages:
+            return past
+        call = past.call
+        if call and main.branch.head == past.head and self.log.nodes[past.head].role != "assistant":
+            call = replace(call, is_one_turn=main.is_one_turn)
+        return Past(past.head, call, has_same_start=main.presented is presented)
 
     def _echoed_cuts(self, first: Message) -> list[int]:
         """Recognise a view that comes back as history, from a loop that keeps what `prepare` returned."""
@@ -197,15 +217,22 @@ class Conversation(Journal):
             thread.extend(match, run.start if run.is_reply else None)
             if run.notes or run.reset_at:
                 take_up_commands(self, run, match.ids, previous_head)
-        if thread.dropped and runs and len(thread.branch) - sum(len(each.ids) for each in matches) == thread.dropped:
-            self._take_up_slid_notes(place, matches[0].ids[-1], previous_head)
+        is_from_start = len(thread.branch) - sum(len(each.ids) for each in matches) == thread.dropped
+        if runs and is_from_start and (thread.dropped or place.replaced):
+            self._take_up_slid_notes(thread, place, matches[0].ids[-1], previous_head)
         carry_reset(self, thread.branch, previous_head)
 
-    def _take_up_slid_notes(self, place: Place, first: int, previous_head: int) -> None:
-        """Keep the pins whose commands slid off before a message took them up, or whose message has been edited."""
-        presented = {note.text for run in place.runs for note in run.notes}
-        notes = [*typed_after(self.log, place.parent), *typed_after(self.log, previous_head)]
-        notes += [note for node in place.replaced for note in self.log.noted.get(node, ())]
+    def _take_up_slid_notes(self, thread: Thread, place: Place, first: int, previous_head: int) -> None:
+        """Keep the pins whose commands slid off before a message took them up, or whose message has been edited.
+
+        A window may be placed too far back, so it also keeps those of the messages that it has left.
+        """
+        log, presented = self.log, {note.text for run in place.runs for note in run.notes}
+        left = list(takewhile(lambda node: not thread.branch.holds(node), log.ancestry(previous_head)))
+        is_window = thread.dropped and log.roots.get(previous_head) == log.roots[first]
+        notes = typed_after(log, place.parent)
+        notes += [note for node in (left[::-1] if is_window else place.replaced) for note in log.noted.get(node, ())]
+        notes += typed_after(log, previous_head)
         unique = {(type(note), note.text): note for note in notes if note.text not in presented}
         take_up_notes(self, list(unique.values()), first)
 

@@ -203,7 +203,7 @@ class Finder:
         """Continue a session on less, where the history is all that it holds, or where its end user is named."""
         for session in filter(self._serves_caller, self._twins()):
             evidence = await self._match(session)
-            is_twin = (evidence.is_latest and not evidence.differences) or not any(self.traces.exchanges())
+            is_twin = evidence.is_twin or not any(self.traces.exchanges())
             if evidence.is_proof or (is_twin and await self._claim_twin(session)):
                 return session
         best = self._likeliest()

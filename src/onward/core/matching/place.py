@@ -48,10 +48,11 @@ class Place(Struct, frozen=True):
 
 
 class Past(NamedTuple):
-    """The main line's newest message, and the latest call on it."""
+    """The main line's newest message, the latest call on it, and whether that is known to have begun as this does."""
 
     head: int
     call: Call | None
+    has_same_start: bool = False
 
     @property
     def was_restored(self) -> bool:
@@ -76,14 +77,17 @@ class Placer:
     ) -> None:
         self._log = log
         self._load = load
-        self._head, self._call = past
+        self._head, self._call = past.head, past.call
+        self._is_unanswered = bool(past.head) and log.nodes[past.head].role != "assistant"
         self._runs = runs
-        self._length = len(messages) + bool(runs and runs[-1].is_reply)  # A command has been taken off.
+        self._length = len(messages) + (not runs or runs[-1].is_reply)  # A command has been taken off.
         self._is_one_turn = is_one_turn(messages)
         self._may_be_partial = may_be_partial
         self._dropped = past.call.dropped if past.call else 0
         self._was_one_turn = past.call.is_one_turn if past.call else not log.calls
+        self._is_full_window = not past.has_same_start and self._length >= self._last_length()
         is_awaited = bool(self._dropped) or log.has_command_after(past.head) or any(map(read_answer, messages[:1]))
+        is_awaited |= self._is_full_window and not self._was_one_turn
         self._follows_command = is_awaited and not any(run.is_reply for run in runs) and any(map(read_answer, messages))
 
     def from_root(self) -> Place:
@@ -100,6 +104,8 @@ class Placer:
             return whole if place.matches and self._began_apart(place) else self._restored_if_one_turn(place)
         if whole.matches and self._dropped and self._length >= self._last_length() and not self._is_rewound(whole):
             whole = Place(0, self._runs)
+        if whole.matches and self._is_canned_after_command(whole):
+            return Place(self._head, self._runs, has_slid=True)
         if whole.matches and _is_complete(whole) and not (self._dropped and self._repeats_opening()):
             return whole
         best = whole
@@ -131,13 +137,18 @@ class Placer:
         is_near = self._dropped <= 2 * _REWOUND_EXCHANGES
         return self._reaches_head(whole) or self._is_telling(whole, is_near=is_near)
 
+    def _is_canned_after_command(self, whole: Place) -> bool:
+        """Whether a window has passed a command, and shares with the opening only what the app answers itself."""
+        has_passed = self._is_full_window and self._log.has_command_after(self._head)
+        return has_passed and len(whole.matches) > 1 and not (self._reaches_head(whole) or self._has_relayed(whole))
+
     def _repeats_opening(self) -> bool:
         return len(self._log.with_fingerprint.get(self._runs[0].messages[0].fingerprint, ())) > 1
 
-    def _is_better(self, slid: Place, whole: Place) -> bool:
-        if len(slid.matches) == len(whole.matches):
+    def _is_better(self, slid: Place, rival: Place) -> bool:
+        if len(slid.matches) == len(rival.matches):
             return self._reaches_head(slid)
-        return len(slid.matches) > len(whole.matches)
+        return len(slid.matches) > len(rival.matches)
 
     def _began_apart(self, place: Place) -> bool:
         """Whether a lone message that was taken for a next turn proves to have begun a conversation of its own."""
@@ -159,7 +170,7 @@ class Placer:
         near = list(self._parents_near_head(runs))
         for parent in dict.fromkeys([*near, *aligner.likely_parents()]):
             place = Place(parent, runs, aligner.walk(parent), has_slid=True)
-            if len(place.matches) > len(best.matches) and self._is_credible(place, is_near=parent in near):
+            if place.matches and self._is_better(place, best) and self._is_credible(place, is_near=parent in near):
                 best = place
                 if self._is_settled(best):
                     break
@@ -188,25 +199,31 @@ class Placer:
         """A client that slides seldom goes back, but often repeats an exchange that it answers itself."""
         if self._reaches_head(place):
             return True
-        if len(place.matches) > 1 and self._dropped in (0, self._log.depths[place.parent]):
+        is_edit = self._dropped == self._log.depths[place.parent] and not self._log.has_command_after(self._head)
+        if len(place.matches) > 1 and (is_edit or not self._dropped):
             return True
         return bool(self._dropped or self._runs[0].is_reply) and self._is_telling(place, is_near=is_near)
 
     def _is_telling(self, place: Place, *, is_near: bool) -> bool:
         if self._log.has_command_after(self._head):
             is_near = False  # To go back would be to drop that command too.
+        if self._is_unanswered and len(place.matches) == 1:
+            is_near = False  # A lone reply may be the one that is still missing.
+        return self._has_relayed(place) and (is_near or len(place.matches) >= _TELLING_RUNS)
+
+    def _has_relayed(self, place: Place) -> bool:
         replies = (match.ids[-1] for match, run in zip(place.matches, place.runs, strict=False) if run.is_reply)
-        return any(map(self._log.was_relayed, replies)) and (is_near or len(place.matches) >= _TELLING_RUNS)
+        return any(map(self._log.was_relayed, replies))
 
     @cached_property
     def _parent_by_last_reply(self) -> int | None:
         """Return where the history begins if its last reply is the main line's, perhaps cut off or added to."""
         last = next((index for index in reversed(range(len(self._runs))) if self._runs[index].is_reply), -1)
-        bounds = list(islice(self._run_bounds(), last + 2))
+        bounds = list(islice(chain(self._run_bounds(), [0]), last + 2))
         if last < 0 or len(bounds) < last + 2:
             return None
         short, long = sorted((words(self._runs[last].messages[-1]), words(self._load(bounds[0]))), key=len)
-        if last == 0 and short != long and self._log.nodes[self._head].role != "assistant":
+        if last == 0 and short != long and self._is_unanswered:
             return None  # Replies often begin alike, and this may be the start of the one that is still missing.
         return bounds[-1] if short and long.startswith(short) else None
 
@@ -267,20 +284,22 @@ class Placer:
         """Place a history with no stored reply, if it goes on from the main line all the same."""
         if (parent := self._parent_of_repeat()) is not None:
             return self._restored_if_one_turn(Place(parent, self._runs, has_slid=True)) if parent else None
+        if self._parent_by_last_reply == 0 and not self._runs[0].is_reply:
+            return None  # It is the whole conversation, with its questions restated and its last reply cut off.
         if self._runs[0].is_reply and (parent := self._parent_by_last_reply):
             return self._restored_if_one_turn(Place(parent, self._runs, has_slid=True))
         following = Place(self._head, self._runs, has_slid=True)
         if self._has_own_summary(self._runs[0].messages):
             return following
-        answers_head = self._runs[0].is_reply and self._log.nodes[self._head].role != "assistant"
+        answers_head = self._runs[0].is_reply and self._is_unanswered
         if self._follows_command or (answers_head and self._is_one_turn):
             return self._restored_if_one_turn(following)
         if self._is_one_turn and self._was_one_turn and self._may_be_partial:
             return self._restored_if_one_turn(following)
         if self._dropped:
-            is_full_window = self._length == self._last_length() > 1
-            return following if is_full_window or not self._is_one_turn else None
-        has_begun_to_slide = not self._is_one_turn and (self._length >= self._last_length() or self._was_one_turn)
+            is_window = self._length == self._last_length() > 1 or self._runs[0].is_reply
+            return following if is_window or not self._is_one_turn else None
+        has_begun_to_slide = not self._is_one_turn and (self._is_full_window or self._was_one_turn)
         return following if self._may_be_partial and has_begun_to_slide else None
 
     def _parent_of_repeat(self) -> int | None:
@@ -289,7 +308,7 @@ class Placer:
         unanswered = next(self._run_bounds(), 0)
         for node in reversed(log.with_fingerprint.get(fingerprint, ())):
             parent = log.nodes[node].parent
-            if node == self._head or (parent == unanswered and log.nodes[self._head].role != "assistant"):
+            if node == self._head or (parent == unanswered and self._is_unanswered):
                 return parent
             if self._was_one_turn and self._dropped:
                 continue  # Such a client says the same thing again in the same way.

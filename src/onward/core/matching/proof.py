@@ -99,9 +99,14 @@ class Evidence(Struct, kw_only=True):
         return bool(self.rare) and self.weight >= PROOF
 
     @property
+    def is_twin(self) -> bool:
+        """Whether the history ends as the main line does, and differs nowhere."""
+        return self.is_latest and not self.differences
+
+    @property
     def is_entire(self) -> bool:
         """Whether the history is the main line from end to end, which is enough if any of it is rare."""
-        return bool(self.rare) and self.is_whole and self.is_latest and not self.differences
+        return bool(self.rare) and self.is_whole and self.is_twin
 
 
 def spoken(reply: Sequence[Message]) -> str:
@@ -128,7 +133,7 @@ class Weigher:
             evidence = self._from(number, reply, reads_all)
             if evidence.is_proof and not (reads_all and evidence.differences):
                 return evidence
-            best = max(best, evidence, key=lambda each: (each.is_entire, each.weight))
+            best = max(best, evidence, key=lambda each: (each.is_entire, each.is_twin, each.weight))
         return best
 
     def _anchors(self) -> Iterator[tuple[int, int]]:
@@ -162,6 +167,8 @@ class Weigher:
             if (is_old and evidence.differences >= _ALL_DIFFERENCES) or (is_settled and not reads_all):
                 return evidence
         evidence.is_whole = next(stored, None) is None and bool(exchange.question or self._opens_with_reply(anchor))
+        if evidence.is_whole and not exchange.question:
+            evidence.rare.pop(number, None)  # The reply that a session opens with was not relayed in it.
         return evidence
 
     def _opens_with_reply(self, node: int) -> bool:
