@@ -126,6 +126,10 @@ class Conversations(AsyncSession):
             if not self._engine.conversation.main.is_established and not self._quotes(finder):
                 self._pass_pins(engine)  # The first request may have been the side call.
         elif self._user or self._replaces_opening(finder):
+            if self._user and not (self._engine.conversation.main.is_established or finder.traces.is_first_turn):
+                # The one exchange so far was a side call, so its pins were meant for this conversation.
+                self._engine.follow_main()
+                self._first_pins = controls.current(self._engine).pins
             self._stand_for(engine)
         else:
             self._has_several = True

@@ -200,7 +200,7 @@ class Placer:
         if self._reaches_head(place):
             return True
         is_edit = self._dropped == self._log.depths[place.parent] and not self._log.has_command_after(self._head)
-        if len(place.matches) > 1 and (is_edit or not self._dropped):
+        if len(place.matches) > 1 and (is_edit if self._dropped else self._has_relayed(place)):
             return True
         return bool(self._dropped or self._runs[0].is_reply) and self._is_telling(place, is_near=is_near)
 
@@ -312,6 +312,8 @@ class Placer:
                 return parent
             if self._was_one_turn and self._dropped:
                 continue  # Such a client says the same thing again in the same way.
+            if self._follows_command and log.has_command_after(self._head):
+                continue
             is_last_question = self._call is not None and node == self._call.head and len(self._runs) > 1
             if is_last_question or (log.depths[node] == self._dropped + 1 and log.roots[node] == log.roots[self._head]):
                 return parent
