@@ -21,9 +21,9 @@ from onward.cli.output import table
 from onward.config import AgentSettings, Config
 from onward.core.budget import DEFAULT_RESERVE_TOKENS
 from onward.core.errors import InputError
-from onward.engine.replay.comparison import DEFAULT_MODEL, play, uncompacted, with_compaction
-from onward.engine.replay.scenario import Scenario
 from onward.models.resolver import Resolver
+from onward.offline.replay.comparison import DEFAULT_MODEL, play, uncompacted, with_compaction
+from onward.offline.replay.scenario import Scenario
 from onward.transcripts import read_transcript
 
 LONG_SESSION_CALLS = 100

@@ -28,10 +28,10 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_ai_harness import WorkLog, compaction
 from pydantic_ai_harness.work_log import InMemoryWorkLogStore
 
-from onward.engine.replay.cache import Cache, Prompt
-from onward.engine.replay.provider import FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND
-from onward.engine.replay.scenario import filler
-from onward.engine.replay.score import Scorer
+from onward.offline.replay.cache import Cache, Prompt
+from onward.offline.replay.provider import FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND
+from onward.offline.replay.scenario import filler
+from onward.offline.replay.score import Scorer
 
 WINDOW = 200_000
 SUMMARY_TOKENS = 1_200

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
-from onward.engine import bodies
-from onward.engine.bodies import Bodies, parse_body
+from onward.core.limits import parse_body
+from onward.gateway import body_cache as bodies
+from onward.gateway.body_cache import Bodies
 from tests.support import Clock, prose
 
 HISTORY = [{"role": "user", "content": prose(400, number)} for number in range(80)]

@@ -7,9 +7,9 @@ import pytest
 
 import onward
 from onward.config import load_config
-from onward.engine import open_sessions
-from onward.engine.open_sessions import OpenSessions
 from onward.engine.visits import Visits
+from onward.session import pool as open_sessions
+from onward.session.pool import OpenSessions
 from onward.store.directory import Found
 from tests.support import Clock, Forgetful, text_of
 from tests.test_ledger import round_of, section

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from onward.core.errors import ConfigError, ContextTooLargeError, InputError, OnwardError, StoreError, SummaryError
     from onward.core.pruning import Pressure, Prunable, PruningPolicy
     from onward.engine.reports import Breakdown, Report, Status
-    from onward.engine.session import AsyncSession, Session
-    from onward.engine.summariser import Summariser, SummaryRequest
     from onward.integrations.sdk import session_of, wrap
+    from onward.session.session import AsyncSession, Session
     from onward.store import Store
+    from onward.summary.custom import Summariser, SummaryRequest
 
 __all__ = [
     "AsyncSession",
@@ -34,7 +34,7 @@ __all__ = [
     "wrap",
 ]
 
-_MODULES = ("core.errors", "core.pruning", "engine.summariser", "engine.session", "integrations.sdk")
+_MODULES = ("core.errors", "core.pruning", "summary.custom", "session.session", "integrations.sdk")
 
 
 def __getattr__(name: str) -> object:

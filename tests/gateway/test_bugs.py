@@ -5,9 +5,9 @@ import pytest
 
 import onward
 from onward.core.view import View
-from onward.engine.author import Author
-from onward.engine.conversation import Conversation
-from onward.engine.traces import Traces
+from onward.history.lines import Conversation
+from onward.history.reply_digests import Traces
+from onward.summary.writer import Author
 from onward.wire.sse import EventDecoder
 from tests.gateway.chatting import Chat
 from tests.support import APIS, Clock, picture, prose, settings

@@ -11,8 +11,9 @@ import pytest
 import onward
 from onward.config import load_config
 from onward.core.answer import read_answer, read_notes
-from onward.engine.bodies import Bodies, parse_body
-from onward.engine.importing import import_file
+from onward.core.limits import parse_body
+from onward.gateway.body_cache import Bodies
+from onward.offline.importing import import_file
 from onward.transcripts import read_transcript
 from onward.wire.detect import WIRES
 from onward.wire.notice import NoticeStream

@@ -2,7 +2,7 @@
 
 import json
 
-from onward.engine.callers import Caller
+from onward.session.callers import Caller
 from tests.simulation.marks import PIN, QUESTION, mark, marks_in
 from tests.support import CHAT, MESSAGES, Talk, prose
 

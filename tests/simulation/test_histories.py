@@ -6,8 +6,10 @@ import pytest
 
 from onward.core import checkpoint, view
 from onward.core.entries import Answer
-from onward.engine import compactor, conversation, prompting
+from onward.engine import compaction as compactor
+from onward.history import lines as conversation
 from onward.store.directory import Directory, Owner
+from onward.summary import prompts as prompting
 from tests.simulation.__main__ import seeds_in, simulate
 from tests.simulation.promises import BrokenPromise
 

@@ -12,7 +12,7 @@ from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from onward.engine import bridge
+from onward import threads
 
 _EPOCH = 1_800_000_000.0
 
@@ -61,7 +61,7 @@ def run(coroutine):
 @contextmanager
 def _runner():
     threads = SimpleNamespace(Thread=_inline_thread)
-    with patch.object(bridge, "threading", threads), asyncio.Runner(loop_factory=_Loop) as runner:
+    with patch.object(threads, "threading", threads), asyncio.Runner(loop_factory=_Loop) as runner:
         yield runner
 
 
@@ -87,7 +87,7 @@ def everywhere(seed):
             patches.enter_context(patch.object(user, used.__name__, stand_ins[used]))
         for constructor in constructors:
             patches.enter_context(patch.dict(constructor.__kwdefaults__, clock=clock))
-        patches.enter_context(patch.multiple(bridge, _loop=lambda process_id: loop, run=loop.run_until_complete))
+        patches.enter_context(patch.multiple(threads, _loop=lambda process_id: loop, run=loop.run_until_complete))
         yield loop, clock
 
 

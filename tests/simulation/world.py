@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from onward.config import load_config
-from onward.engine.switchboard import Switchboard
 from onward.models.http import HttpReply, HttpRequest
+from onward.session.dispatch import Switchboard
 from onward.store import Store
 from onward.wire.detect import WIRES
 from tests.fake import count_tokens

@@ -12,7 +12,7 @@ from onward.cli.output import say
 from onward.cli.report import describe
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
-from onward.engine.offline import Options, compact_transcript
+from onward.offline.compact import Options, compact_transcript
 from onward.transcripts import read_transcript
 from onward.wire.convert import convert
 from onward.wire.detect import WIRES

@@ -2,6 +2,7 @@
 
 import sys
 
+from onward.cli.doctor.settings import check_named_models
 from onward.cli.options import ConfigOption
 from onward.cli.output import say
 from onward.config import config_path, load_config
@@ -9,7 +10,6 @@ from onward.config.changes import Change
 from onward.config.load import parse_file
 from onward.config.mixed_agents import openclaw_places
 from onward.core.errors import ConfigError
-from onward.engine.doctor.settings import check_named_models
 
 
 def validate(*, config: ConfigOption = None) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from onward.cli.options import AgentOption, ConfigOption, Flag, load_for_agent
 from onward.cli.output import say, say_json
-from onward.engine import phrasing
-from onward.engine.offline import measure_transcript
+from onward.offline.compact import measure_transcript
+from onward.session import report_text as phrasing
 from onward.transcripts import read_transcript
 
 

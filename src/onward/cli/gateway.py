@@ -87,8 +87,8 @@ async def _serve(config: Config, upstream: str | None, port: int | None, bind: s
 
 def _directions(running: "Gateway", config: Config) -> str:
     from onward.gateway.runtime import token_path
+    from onward.gateway.web.assets import PAGE_PATH
     from onward.models.http import is_loopback
-    from onward.web.assets import PAGE_PATH
 
     address = running.address
     lines = [

@@ -11,9 +11,9 @@ from msgspec.structs import astuple
 from onward.cli.options import AgentOption, ConfigOption, JsonFlag, load_for_agent, require_positive
 from onward.cli.output import errors_as_json, say, say_json, table
 from onward.core.amounts import counted, dollars
-from onward.engine.replay.comparison import Check, Comparison, compare
-from onward.engine.replay.scenario import ROUND_SECONDS, TURN_SECONDS
-from onward.engine.replay.score import Count, Point, Result
+from onward.offline.replay.comparison import Check, Comparison, compare
+from onward.offline.replay.scenario import ROUND_SECONDS, TURN_SECONDS
+from onward.offline.replay.score import Count, Point, Result
 from onward.transcripts import read_transcript
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -16,6 +16,9 @@ SHORTEST_REPLY_TOKENS = 256
 TASK_TOKENS = 350
 _PRIOR_WEIGHT_TOKENS = 2_000
 _MAX_TEMPLATE_TOKENS = 600
+_LEAD_TURNS = 12
+_TAIL_PERCENT, _CHOSEN_TAIL_PERCENT, _SUMMARY_PERCENT = 40, 60, 30
+"""The most that each may take of a budget's `share_tokens`."""
 
 
 class Scale(Struct, frozen=True):
@@ -69,23 +72,24 @@ class Allowances(Struct, frozen=True, kw_only=True):
 class Budget(Struct, frozen=True, kw_only=True):
     """Sizes for the history alone, in estimated tokens.
 
-    Above `trigger` a finished summary is committed. Above `must` the request waits for one.
-    Above `most`, if the window is known, it cannot be sent at all.
+    Above `trigger_tokens` a finished summary is committed. Above `wait_above_tokens` the request waits for one, and
+    above `refuse_above_tokens` it cannot be sent. `room_tokens` is what the history may fill between cuts, and
+    `share_tokens` what a checkpoint and its tail may take of that.
     """
 
-    trigger: int
-    must: int
-    most: int | None
-    room: int
-    share: int
-    tail: int
-    summary: int
-    least_lead: int
-    recall: int = 0
-    notes: int = 0
-    section: int = SECTION_TOKENS
+    trigger_tokens: int
+    wait_above_tokens: int
+    refuse_above_tokens: int | None
+    room_tokens: int
+    share_tokens: int
+    tail_tokens: int
+    summary_tokens: int
+    least_lead_tokens: int
+    recall_tokens: int = 0
+    notes_tokens: int = 0
+    section_tokens: int = SECTION_TOKENS
     """The most that one cycle adds to the summary."""
-    least_gain: int = 0
+    least_gain_tokens: int = 0
     is_early: bool = False
     """Whether the trigger is so far below the window that a summary need not start ahead of it."""
 
@@ -93,14 +97,15 @@ class Budget(Struct, frozen=True, kw_only=True):
         """Return how far ahead of the trigger to start a summary, so that a slow one is done in time."""
         if self.is_early:
             return 0
-        lead = max(self.least_lead, min(max(12 * growth_per_turn, self.room // 10), 0 if one_slot else self.room // 4))
+        longest = 0 if one_slot else self.room_tokens // 4
+        lead = max(self.least_lead_tokens, min(max(_LEAD_TURNS * growth_per_turn, self.room_tokens // 10), longest))
         # Either a recall fits under the trigger, or a summary is on its way to make room for it.
-        lead = max(lead, self.recall)
-        if self.most is None:
+        lead = max(lead, self.recall_tokens)
+        if self.refuse_above_tokens is None:
             return lead
         # A warm call needs the last request, the task and the answer to fit in the window together.
-        last_chance = self.most - self.summary - self.notes - TASK_TOKENS - growth_per_turn
-        return max(lead, min(self.trigger - last_chance, self.room * 4 // 10))
+        last_chance = self.refuse_above_tokens - self.summary_tokens - self.notes_tokens - TASK_TOKENS - growth_per_turn
+        return max(lead, min(self.trigger_tokens - last_chance, self.room_tokens * 4 // 10))
 
 
 def reserve_tokens(window: int, requested_output: int | None, allowances: Allowances) -> int:
@@ -131,34 +136,37 @@ def make_budget(
     trigger = max(history(aim, scale), least)
     share = room // 2
     tail = allowances.keep_recent_tokens
+    longest_tail = share * (_CHOSEN_TAIL_PERCENT if tail else _TAIL_PERCENT) // 100
     lead = allowances.soft_threshold_tokens
     return Budget(
-        trigger=trigger,
-        must=max(history(limit, scale), least) if limit else 1 << 40,
-        most=most,
-        room=room,
-        share=share,
-        tail=min(int((DEFAULT_TAIL_TOKENS if tail is None else tail) / scale.slope), share * (6 if tail else 4) // 10),
-        summary=min(MAX_SUMMARY_TOKENS, share * 3 // 10),
-        least_lead=min(DEFAULT_LEAD_TOKENS, room // 6) if lead is None else min(int(lead / scale.slope), share),
-        least_gain=room // 5,
-        recall=min(int(allowances.recall_tokens / scale.slope), room // 4),
-        notes=max(min(MAX_NOTES_TOKENS, room // 10), LEAST_NOTES_TOKENS) * allowances.flushes,
+        trigger_tokens=trigger,
+        wait_above_tokens=max(history(limit, scale), least) if limit else 1 << 40,
+        refuse_above_tokens=most,
+        room_tokens=room,
+        share_tokens=share,
+        tail_tokens=min(int((DEFAULT_TAIL_TOKENS if tail is None else tail) / scale.slope), longest_tail),
+        summary_tokens=min(MAX_SUMMARY_TOKENS, share * _SUMMARY_PERCENT // 100),
+        least_lead_tokens=min(DEFAULT_LEAD_TOKENS, room // 6) if lead is None else min(int(lead / scale.slope), share),
+        least_gain_tokens=room // 5,
+        recall_tokens=min(int(allowances.recall_tokens / scale.slope), room // 4),
+        notes_tokens=max(min(MAX_NOTES_TOKENS, room // 10), LEAST_NOTES_TOKENS) if allowances.flushes else 0,
     )
 
 
 def exact_budget(history_tokens: int, tail_tokens: int | None, *, summarised: bool) -> Budget:
     """Fill a size that the user named, keeping no room for later turns."""
     share = max(history_tokens, 0)
+    if tail_tokens is None:
+        tail = max(share * _TAIL_PERCENT // 100, share - MAX_LEDGER_TOKENS * 3 // 2)
+    else:
+        tail = min(tail_tokens, share * _CHOSEN_TAIL_PERCENT // 100)
     return Budget(
-        trigger=history_tokens,
-        must=history_tokens,
-        most=history_tokens,
-        room=2 * share,
-        share=share,
-        tail=min(tail_tokens, share * 6 // 10)
-        if tail_tokens is not None
-        else max(share * 4 // 10, share - MAX_LEDGER_TOKENS * 3 // 2),
-        summary=min(MAX_SUMMARY_TOKENS, share * (25 if summarised else 12) // 100),
-        least_lead=0,
+        trigger_tokens=history_tokens,
+        wait_above_tokens=history_tokens,
+        refuse_above_tokens=history_tokens,
+        room_tokens=2 * share,
+        share_tokens=share,
+        tail_tokens=tail,
+        summary_tokens=min(MAX_SUMMARY_TOKENS, share * (25 if summarised else 12) // 100),
+        least_lead_tokens=0,
     )

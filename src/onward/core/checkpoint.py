@@ -36,7 +36,7 @@ def build_checkpoint(
     allowance -= estimate_tokens(PREFACE) + _FRAMING_TOKENS
 
     # A summariser on the warm route has also seen what follows the cut.
-    secrets = Gleanings(branch, state.floor, len(branch)).secrets()
+    secrets = Gleanings(view.gleaner, branch, state.floor, len(branch)).secrets()
     is_inherited = summary is state.summary
     if (text := secrets.redacted(summary.text)) != summary.text:
         summary = replace(summary, text=text)
@@ -49,10 +49,12 @@ def build_checkpoint(
         thread.append(frame("summary", text, about="a handover note" * summary.is_handover))
     start = max(branch.end_of(summary.through), state.floor)
     if start < cut:
-        room = min(budget.summary, allowance // 4)
+        room = min(budget.summary_tokens, allowance // 4)
         thread.append(_excerpts(branch, start, cut, secrets, room))
     remaining = min(allowance - sum(map(estimate_tokens, thread)), MAX_LEDGER_TOKENS)
-    ledger = write_ledger(branch, state.floor, cut, secrets, pins=state.pins, rules=summary.rules, max_tokens=remaining)
+    ledger = write_ledger(
+        view.gleaner, branch, state.floor, cut, secrets, pins=state.pins, rules=summary.rules, max_tokens=remaining
+    )
 
     through = branch.ids[cut - 1]
     # A rewind to a cut inside a turn would leave nothing to answer, so the checkpoint then needs what follows it too.

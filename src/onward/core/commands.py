@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from onward.core.entries import Answered, Note, Pin, Unpin
+from onward.core.entries import Answered, Pin, PinChange, Unpin
 from onward.core.ledger.voice import may_have_escaped, voice_of
 from onward.core.matching.likeness import STAMP
 from onward.core.message import Message
@@ -76,7 +76,7 @@ def read_answer(message: Message) -> tuple[str, str] | None:
     return _effect_and_text(message.text) if message.role == "assistant" else None
 
 
-def note_of(effect: str, text: str) -> Note | None:
+def note_of(effect: str, text: str) -> PinChange | None:
     """Return the change to the pins that an answer reports, if it reports one."""
     if effect == "pinned":
         return Pin(anchor=0, text=text, at_anchor=True)
@@ -85,7 +85,7 @@ def note_of(effect: str, text: str) -> Note | None:
     return None
 
 
-def typed_notes(commands: Iterable[Answered]) -> Iterator[Note]:
+def typed_notes(commands: Iterable[Answered]) -> Iterator[PinChange]:
     """Yield the changes to the pins that these commands made, each anchored at the message before it."""
     for command in commands:
         if note := note_of(*_effect_and_text(command.answer) or ("", "")):

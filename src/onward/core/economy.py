@@ -61,15 +61,24 @@ def economise(
     """Bring the trigger forward and the tail down. `fixed` is the envelope, and `checkpoint` the present one's size."""
     rewrite = max(rates.cache_write, rates.input)
     read = rates.cache_read + habits.miss_share * (rewrite - rates.cache_read)
-    tail = budget.tail if keeps_tail else min(max(_TAIL_CALLS * habits.growth_tokens, _LEAST_TAIL_TOKENS), budget.tail)
+    tail = budget.tail_tokens
+    if not keeps_tail:
+        tail = min(max(_TAIL_CALLS * habits.growth_tokens, _LEAST_TAIL_TOKENS), tail)
     kept = (checkpoint or _FIRST_CHECKPOINT_TOKENS) + tail
     cut = (
-        (rewrite - read) * (kept + fixed * (not fixed_stays_cached))
+        (rewrite - read) * (kept + (0 if fixed_stays_cached else fixed))
         + read * (fixed + kept)
-        + rates.output * (_SECTION_TOKENS + budget.notes) * 0.6
+        + rates.output * (_SECTION_TOKENS + budget.notes_tokens) * 0.6
     )
     span = max(int(sqrt(2 * cut * habits.growth_tokens / read)), _LEAST_SPAN_TOKENS)
-    if kept + span >= budget.trigger - budget.lead(habits.growth_tokens, one_slot=False):
+    if kept + span >= budget.trigger_tokens - budget.lead(habits.growth_tokens, one_slot=False):
         return budget
-    section = min(max(span // 20, _SECTION_TOKENS), budget.section)
-    return replace(budget, trigger=kept + span, tail=tail, section=section, least_gain=span // 2, is_early=True)
+    section = min(max(span // 20, _SECTION_TOKENS), budget.section_tokens)
+    return replace(
+        budget,
+        trigger_tokens=kept + span,
+        tail_tokens=tail,
+        section_tokens=section,
+        least_gain_tokens=span // 2,
+        is_early=True,
+    )

@@ -263,7 +263,7 @@ class Failure(Entry, frozen=True, kw_only=True):
 
 
 Rewrite = Checkpoint | Reset | Prune | Strip
-Note = Pin | Unpin
-Directive = Rewrite | Undo | Note
+PinChange = Pin | Unpin
+Directive = Rewrite | Undo | PinChange
 Memory = Recall | Boot | Flush | Saved | Expiry
 AnyEntry = Node | Directive | Memory | Draft | Call | Housekeeping | Chunk | Failure | Answered

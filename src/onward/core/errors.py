@@ -1,5 +1,7 @@
 """Errors that Onward raises on purpose. Each message gives the cause and the remedy."""
 
+import traceback
+
 
 class OnwardError(Exception):
     """Base of every error that Onward raises on purpose."""
@@ -42,3 +44,13 @@ class ContextTooLargeError(OnwardError):
             f"The request is about {self.excess:,} {self.unit} too large for {self.limit}. "
             f"Its largest part is {self.part}, at {self.part_size:,} {self.unit}. Nothing was lost. {self.remedy}"
         )
+
+
+def describe_bug(bug: BaseException) -> str:
+    """Say where a bug happened, but not its message, which may quote a conversation or a credential."""
+    frame = traceback.extract_tb(bug.__traceback__)[-1]
+    return f"Unexpected {type(bug).__name__} in {frame.name}, line {frame.lineno}. Please report this bug."
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, OnwardError) else describe_bug(error)

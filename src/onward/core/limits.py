@@ -3,7 +3,7 @@
 import re
 
 from onward.core.errors import InputError, OnwardError
-from onward.core.jsontext import Json
+from onward.core.jsontext import Json, from_bytes
 
 MAX_NESTING = 100
 MAX_MESSAGES = 500_000
@@ -59,3 +59,17 @@ def has_more_values(content: bytes, limit: int) -> bool:
         return False
     is_utf8 = b"\0" not in content
     return not is_utf8 or re.match(rb"(?:%b){%d}+" % (_TO_NEXT_VALUE, limit + 1), content) is not None
+
+
+def parse_body(content: bytes) -> Json:
+    if has_more_values(content, MAX_VALUES):
+        raise InputError(f"The body holds more JSON values than the limit of {MAX_VALUES:,}. Send a shorter history.")
+    try:
+        body = from_bytes(content)
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+    except ValueError as error:
+        raise InputError(f"The body is not usable JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise InputError("The body must be a JSON object.")
+    return body

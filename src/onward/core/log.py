@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from onward.core.entries import (
     Answer,
@@ -19,7 +18,7 @@ from onward.core.entries import (
     Flush,
     Housekeeping,
     Node,
-    Note,
+    PinChange,
     Recall,
     Reset,
     Saved,
@@ -27,9 +26,6 @@ from onward.core.entries import (
 )
 from onward.core.held import Held, Load
 from onward.core.message import Message
-
-if TYPE_CHECKING:
-    from onward.core.ledger.gleanings import Gleaning
 
 _RECENT_CALLS = 12
 _LIKE_MESSAGES = 6
@@ -88,7 +84,7 @@ class Log:
         self.calls: list[Call] = []
         self.measured: dict[str, Call] = {}
         self.housekeeping: list[Housekeeping] = []
-        self.noted: dict[int, list[Note]] = {}
+        self.noted: dict[int, list[PinChange]] = {}
         """The pins made by chat command, by the message that took them up."""
         self.commands: list[Answered] = []
         self.chunks: dict[str, Answer] = {}
@@ -137,7 +133,7 @@ class Log:
         self.directives.append(entry)
         if isinstance(entry, Checkpoint) and entry.through == entry.summary.through:
             self.failures.clear()
-        elif isinstance(entry, Note) and entry.at_anchor:
+        elif isinstance(entry, PinChange) and entry.at_anchor:
             self.noted.setdefault(entry.anchor, []).append(entry)
         elif isinstance(entry, Reset):
             self.resets.append(entry)
@@ -234,8 +230,6 @@ class Branch:
     def __init__(self, ids: Iterable[int] = (), load: Load = _unreadable) -> None:
         self.ids = list(ids)
         self.messages = Held(load, self.ids)
-        self.gleanings: dict[tuple[int, int], Gleaning] = {}
-        """What earlier ledgers found in its messages."""
         self.slid = 0
         self.restored = 0
         """How many of the first messages are sent from the log, for a client that presents only its newest turn."""
@@ -243,7 +237,7 @@ class Branch:
         """Whether it is a side call's with another first message, which the session's pins do not reach."""
         self.asides: dict[int, list[Message]] = {}
         self.transient: list[Message] = []
-        self.pending: list[Note] = []
+        self.pending: list[PinChange] = []
         """Pins made by chat command, which the next message will take up."""
 
     def __len__(self) -> int:
@@ -264,5 +258,5 @@ class Branch:
 
     def snapshot(self) -> "Branch":
         copy = Branch()
-        copy.ids, copy.messages, copy.gleanings = self.ids.copy(), self.messages[:], self.gleanings
+        copy.ids, copy.messages = self.ids.copy(), self.messages[:]
         return copy

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from onward.core.ledger.facts import arguments
-from onward.core.ledger.gleanings import Gleanings
+from onward.core.ledger.gleanings import Gleaner, Gleanings
 from onward.core.ledger.voice import sentences, user_voice
 from onward.core.log import Branch
 from onward.core.message import Message
@@ -66,14 +66,14 @@ def landmark(messages: Sequence[Message], start: int) -> str:
     return ""
 
 
-def vetted(notes: Sequence[Claim], branch: Branch, end: int) -> list[str]:
+def vetted(notes: Sequence[Claim], gleaner: Gleaner, branch: Branch, end: int) -> list[str]:
     """Turn a model's notes into lines to save, without credentials, and each marked unless it is the user's word.
 
     A recall or a summary may have shown the model any message before `end`.
     """
     if not notes:
         return []
-    secrets = Gleanings(branch, 0, end).secrets()
+    secrets = Gleanings(gleaner, branch, 0, end).secrets()
     claims = [Claim(one_line(part), claim.quote) for claim in notes for part in _short(secrets.redacted(claim.text))]
     claims = [claim for claim in claims if _says_something(claim.text)]
     return list(attributed(claims, branch.messages[:end]))

@@ -10,7 +10,7 @@ from onward.core.briefing import OPENING_MESSAGES, briefing_parts, is_briefed
 from onward.core.budget import MAX_LEDGER_TOKENS, Budget
 from onward.core.cuts import legal_cuts
 from onward.core.entries import Summary
-from onward.core.ledger.gleanings import BLOCK_MESSAGES
+from onward.core.ledger.gleanings import BLOCK_MESSAGES, Gleaner
 from onward.core.ledger.voice import user_voice
 from onward.core.log import Branch
 from onward.core.tokens import estimate_tokens
@@ -18,6 +18,7 @@ from onward.core.view import View
 
 _SHORTEST_SECTION_TOKENS = 400
 _MANY_MESSAGES = 2_000
+_LEAST_CHECKPOINT_PERCENT = 60
 HANDOVER_TOKENS = 400
 LEAST_GAIN_TOKENS = 200
 LEAST_SUMMARY_TOKENS = 60
@@ -30,6 +31,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """
 
     branch: Branch
+    gleaner: Gleaner
     floor: int
     start: int
     cut: int
@@ -41,8 +43,8 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def is_long(self) -> bool:
-        """Whether going through its messages, for the summary or for the ledger, would hold up other sessions."""
-        gleaned = self.floor + BLOCK_MESSAGES * len(self.branch.gleanings)
+        """Whether it has so many messages that the ledger should go through them ahead of the commit."""
+        gleaned = self.floor + BLOCK_MESSAGES * len(self.gleaner.blocks)
         return self.cut - min(self.start, gleaned) > _MANY_MESSAGES
 
 
@@ -76,12 +78,18 @@ def deepest_cut(view: View) -> tuple[int, int]:
     return max(tail_sizes(view).items())
 
 
+def least_checkpoint_tokens(budget: Budget) -> int:
+    return budget.share_tokens * _LEAST_CHECKPOINT_PERCENT // 100
+
+
 def checkpoint_allowance(budget: Budget, tail: int) -> int:
     """Return the tokens that a checkpoint may take in front of this tail."""
     # A long tail may not starve the ledger, unless nothing else fits.
-    allowance = min(max(budget.share - tail, budget.share * 6 // 10), budget.summary + MAX_LEDGER_TOKENS)
-    limit = budget.must if budget.must - tail > LEAST_GAIN_TOKENS or budget.most is None else budget.most
-    return min(allowance, max(limit - tail, 0) if limit > tail else allowance)
+    allowance = max(budget.share_tokens - tail, least_checkpoint_tokens(budget))
+    allowance, limit = min(allowance, budget.summary_tokens + MAX_LEDGER_TOKENS), budget.wait_above_tokens
+    if limit - tail <= LEAST_GAIN_TOKENS and budget.refuse_above_tokens is not None:
+        limit = budget.refuse_above_tokens
+    return min(allowance, limit - tail) if limit > tail else allowance
 
 
 def has_outgrown(view: View, budget: Budget) -> bool:
@@ -89,7 +97,9 @@ def has_outgrown(view: View, budget: Budget) -> bool:
     if not view.state.checkpoint:
         return False
     _, tail = deepest_cut(view)
-    allowed = min(budget.share, checkpoint_allowance(budget, tail) * 3 // 2, (budget.most or 1 << 40) - tail)
+    allowed = min(budget.share_tokens, checkpoint_allowance(budget, tail) * 3 // 2)
+    if budget.refuse_above_tokens:
+        allowed = min(allowed, budget.refuse_above_tokens - tail)
     return estimate_tokens(view.state.checkpoint.text) > max(allowed, LEAST_GAIN_TOKENS)
 
 
@@ -104,17 +114,18 @@ def plan_cut(view: View, budget: Budget, *, tail_tokens: int, least_gain: int, r
     freed = sizes[state.cut] - sizes[cut] + view.slid_tokens(cut)
     if freed < max(least_gain, 1) and not (rewrite and state.checkpoint):
         return None
-    cap = min(budget.summary, checkpoint_allowance(budget, sizes[cut]) // 2)
+    cap = min(budget.summary_tokens, checkpoint_allowance(budget, sizes[cut]) // 2)
     start = max(view.branch.end_of(state.summary.through), state.floor)
     previous = estimate_tokens(state.summary.text)
-    section = min(budget.section, max(cap // 2, _SHORTEST_SECTION_TOKENS))
+    section = min(budget.section_tokens, max(cap // 2, _SHORTEST_SECTION_TOKENS))
     extends = bool(previous) and start < cut and not rewrite and previous + section <= cap
     if extends or not previous:
-        cap = min(cap - previous, budget.section)
+        cap = min(cap - previous, budget.section_tokens)
     if start == state.cut < cut:
         cap = min(cap, freed * 4 // 10 + (0 if extends else previous))
     return Plan(
         branch=view.branch.snapshot(),
+        gleaner=view.gleaner,
         floor=state.floor,
         start=start,
         cut=cut,
@@ -131,15 +142,16 @@ def plan_handover(view: View, budget: Budget) -> Plan | None:
     sizes, messages = tail_sizes(view), view.branch.messages
     asked = max((cut for cut in sizes if cut < len(messages) and user_voice(messages[cut])), default=view.state.cut)
     pending = sizes[asked] if asked > view.state.cut else 0
-    if (plan := plan_cut(view, budget, tail_tokens=min(pending, budget.tail), least_gain=1)) is None:
+    if (plan := plan_cut(view, budget, tail_tokens=min(pending, budget.tail_tokens), least_gain=1)) is None:
         return None
     return replace(plan, extends=False, summary_tokens=min(plan.summary_tokens, HANDOVER_TOKENS))
 
 
-def plan_flush(branch: Branch, floor: int, end: int, basis: int) -> Plan:
+def plan_flush(branch: Branch, gleaner: Gleaner, floor: int, end: int, basis: int) -> Plan:
     """Plan a call that writes notes on the messages up to `end`, and no summary."""
     return Plan(
         branch=branch.snapshot(),
+        gleaner=gleaner,
         floor=floor,
         start=floor,
         cut=end,

@@ -119,7 +119,7 @@ def prunables(view: View, *, again: bool = False) -> list[Prunable]:
 def prune(view: View, chosen: Iterable[Prunable], reason: str, keep_tokens: int = 0) -> Prune | None:
     """Return the entry that replaces these parts, or None if it would change nothing."""
     edits = []
-    secrets = cache(lambda: Gleanings(view.branch, view.state.floor, len(view.branch)).secrets())
+    secrets = cache(lambda: Gleanings(view.gleaner, view.branch, view.state.floor, len(view.branch)).secrets())
     for each in chosen:
         text = _replacement(each, keep_tokens, secrets)
         current = view.state.edits.get(each.message, {}).get((each.kind, each.ordinal))

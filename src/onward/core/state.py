@@ -7,8 +7,8 @@ from onward.core.entries import (
     Boot,
     Checkpoint,
     Directive,
-    Note,
     Pin,
+    PinChange,
     Prune,
     Recall,
     Reset,
@@ -61,7 +61,7 @@ def inherited_entries(log: Log, branch: Branch, *, with_pins: bool) -> list[int]
     return [*branch.ids, *held, *(entry.id for entry in kept)]
 
 
-def pinned(notes: Iterable[Note]) -> list[str]:
+def pinned(notes: Iterable[PinChange]) -> list[str]:
     texts: dict[str, bool] = {}
     for note in notes:
         texts.pop(note.text, None)
@@ -70,10 +70,10 @@ def pinned(notes: Iterable[Note]) -> list[str]:
 
 
 def is_session_note(entry: Directive) -> bool:
-    return isinstance(entry, Note) and not entry.at_anchor
+    return isinstance(entry, PinChange) and not entry.at_anchor
 
 
-def made_at(note: Note) -> int:
+def made_at(note: PinChange) -> int:
     """Return the entry by which a pin was first made or removed. It is the latest that counts."""
     return note.origin or note.id
 
@@ -110,7 +110,7 @@ class State:
         new = next((each for each in reversed(self.rewrites) if isinstance(each, Reset) and not each.timer), None)
         self.recall_floor = branch.end_of(new.anchor) if new else 0
         self.notes_from = new.family if new else 0
-        notes = sorted((entry for entry in directives if isinstance(entry, Note)), key=made_at)
+        notes = sorted((entry for entry in directives if isinstance(entry, PinChange)), key=made_at)
         self.notes = [note for note in notes if made_at(note) > self.notes_from]
         self.pins = pinned(self.notes)
 

@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from onward.core.briefing import briefing_of, is_briefed
-from onward.core.entries import Note, Pin
+from onward.core.entries import Pin, PinChange
 from onward.core.frames import frame
 from onward.core.jsontext import Json, to_text
+from onward.core.ledger.gleanings import Gleaner
 from onward.core.ledger.voice import user_voice
 from onward.core.log import Branch, Log
 from onward.core.message import Media, Message, Part, Role, text_part
@@ -76,8 +77,11 @@ _Placed = tuple[int, Message]
 class View:
     """Built round by round, so that `refresh` redoes only the end and gives what a new View would."""
 
-    def __init__(self, log: Log, branch: Branch, audience: Audience, state: State | None = None) -> None:
+    def __init__(
+        self, log: Log, branch: Branch, audience: Audience, gleaner: Gleaner, state: State | None = None
+    ) -> None:
         self.branch = branch
+        self.gleaner = gleaner
         self.audience = audience
         self.state = state or State(applicable(log, branch), branch)
         self.shown: list[Shown] = []
@@ -108,7 +112,7 @@ class View:
             changed_from = min(changed_from, self.branch.end_of(anchor) - 1)
         self._recalls = len(recalls)
         if stale or changed_from <= self.start or not self._marks:
-            return View(self._log, self.branch, audience)
+            return View(self._log, self.branch, audience, self.gleaner)
         while self._marks[-1].position >= changed_from:
             self._marks.pop()
         position, shown, self._notes_shown, self._running, self.totals = astuple(self._marks.pop())
@@ -283,10 +287,10 @@ class View:
         """Return the length of the log when the messages up to `end` were last sent, as for a regenerated reply."""
         return self._log.nodes[self.branch.ids[end]].born if end < len(self.branch) else inf
 
-    def _due_notes(self, message_id: int, sent_at: float) -> list[Note]:
+    def _due_notes(self, message_id: int, sent_at: float) -> list[PinChange]:
         """Take the next notes that this message is to carry, less any pin that the model need never see."""
 
-        def is_due(note: Note) -> bool:
+        def is_due(note: PinChange) -> bool:
             return note.anchor <= message_id if note.at_anchor else note.id <= sent_at
 
         if not (due := list(takewhile(is_due, self._notes[self._notes_shown :]))):
@@ -341,5 +345,5 @@ def editable_parts(message: Message) -> Iterator[tuple[int, tuple[str, int], Par
             counts[part.kind] += 1
 
 
-def _note_text(note: Note) -> str:
+def _note_text(note: PinChange) -> str:
     return frame("pin", note.text, status="pinned by the user" if isinstance(note, Pin) else "unpinned by the user")

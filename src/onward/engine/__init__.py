@@ -1,1 +1,1 @@
-"""Sessions, the compaction pipeline and its background work."""
+"""One session's decisions. It sees no HTTP request or stream. Start with `engine.py`."""

@@ -14,7 +14,7 @@ from onward.core.tokens import estimate_tokens
 from onward.engine import reports
 from onward.engine.engine import Engine
 from onward.engine.manual import Compaction
-from onward.engine.meter import Reading
+from onward.engine.measure import Reading
 from onward.engine.reports import Breakdown, Report, Status
 
 _FLUSH_WAIT_SECONDS = 15
@@ -40,7 +40,7 @@ def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
     reading, text = current(engine), text.strip() if isinstance(text, str) else ""
     if not text:
         raise InputError("A pin needs some text.")
-    tokens, most = sum(map(estimate_tokens, {*reading.pins, text})), reading.budget.share // 2
+    tokens, most = sum(map(estimate_tokens, {*reading.pins, text})), reading.budget.share_tokens // 2
     if tokens > most:
         raise InputError(
             f"Pins would take {reading.scale.part(tokens):,} tokens, and this window allows them "

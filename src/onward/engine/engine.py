@@ -17,28 +17,28 @@ from onward.core.lanes import head_of, lane_of
 from onward.core.message import Message
 from onward.core.pruning import PruningPolicy
 from onward.core.usage import Usage
-from onward.engine.author import NO_MODEL, Author
-from onward.engine.compactor import Compactor
-from onward.engine.conversation import Conversation
-from onward.engine.cutter import Cutter
-from onward.engine.housekeeper import Housekeeper
-from onward.engine.loops import LoopGuard
+from onward.engine.boot import Memory
+from onward.engine.compaction import Compactor
+from onward.engine.drafts import Housekeeper
+from onward.engine.flush import Flusher
+from onward.engine.flush_schedule import FlushSchedule
+from onward.engine.loop_guard import LoopGuard
 from onward.engine.manual import ManualCompactor
-from onward.engine.memory.flusher import Flusher
-from onward.engine.memory.memory import Memory
-from onward.engine.memory.schedule import FlushSchedule
-from onward.engine.memory.timers import Timers
-from onward.engine.meter import Meter, Reading
-from onward.engine.people import admit
-from onward.engine.pruner import Pruner
+from onward.engine.measure import Meter, Reading
+from onward.engine.orders import Cutter
+from onward.engine.pruning import Pruner
 from onward.engine.recall.recaller import Recaller
-from onward.engine.summariser import SummariserSource
+from onward.engine.resets import Timers
 from onward.engine.turn import Cached, Request, Sender, Turn
 from onward.engine.visits import Visits
+from onward.history.lines import Conversation
 from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver
 from onward.models.sdk_client import SdkClient
+from onward.session.people import admit
 from onward.store import Listing, Store
+from onward.summary.custom import SummariserSource
+from onward.summary.writer import NO_MODEL, Author
 from onward.wire.base import Reply, Wire
 from onward.wire.errors import Fault
 
@@ -127,7 +127,7 @@ class Engine:
     def publish(self, reading: Reading) -> None:
         """Save the figures that list this session."""
         conversation, state = self.conversation, reading.view.state
-        if not conversation.thread.is_main:
+        if not conversation.line.is_main:
             return
         last = next(reversed(conversation.log.recent_calls(reading.view.branch)), None)
         usage = (last.usage if last else None) or Usage()
@@ -185,7 +185,7 @@ class Engine:
         if conversation.log.roots.get(lane) != conversation.main.root:
             raise InputError("This handle belongs to a conversation that another has replaced.")
         if lane_of(conversation.log, conversation.branch) != lane:
-            conversation.follow(conversation.stored_thread(head_of(conversation.log, lane)))
+            conversation.follow(conversation.stored_line(head_of(conversation.log, lane)))
 
     def present(self, request: Request) -> Reading:
         """Log a request's messages and move to its branch, without making it fit."""
@@ -219,10 +219,10 @@ class Engine:
         if self._unrecorded and not reading.limits.one_slot:
             self._look_ahead(reading)
         self._unrecorded = True
-        thread, born = self.conversation.thread, self.conversation.log.length
-        thread.asked = (thread.branch.head, born)
-        last = next(reversed(self.conversation.log.recent_calls(thread.branch)), None)
-        return Turn.of(request, thread, reading, last=last, born=born, at=self.conversation.clock())
+        line, born = self.conversation.line, self.conversation.log.length
+        line.asked = (line.branch.head, born)
+        last = next(reversed(self.conversation.log.recent_calls(line.branch)), None)
+        return Turn.of(request, line, reading, last=last, born=born, at=self.conversation.clock())
 
     async def _wait_for(self, job: asyncio.Task[Draft]) -> None:
         logger.info("Session %s waits for a summary, since its request cannot fit without one", self.conversation.key)
@@ -299,12 +299,12 @@ class Engine:
             )
         self.meter.servers.limits(turn.model).observe(reply, turn.tokens)
         messages = [wire.read(payload) for payload in reply.payloads]
-        self.conversation.add_reply(turn.thread, wire, messages, turn.born, turn.call(usage, credible=credible))
+        self.conversation.add_reply(turn.line, wire, messages, turn.born, turn.call(usage, credible=credible))
         shows_cache = usage is not None and usage.cache_read_tokens + usage.cache_write_tokens > 0
         thought = any(message.has("thinking") for message in messages)
         if usage and shows_cache:
-            turn.thread.cached.append(Cached(turn, usage, thought))
-        if turn.thread.branch.holds(turn.head):
+            turn.line.cached.append(Cached(turn, usage, thought))
+        if turn.line.branch.holds(turn.head):
             self.meter.model, self.cutter.client = turn.model, turn.request.client
             reading = self.meter.read()
             self._look_ahead(reading)
@@ -343,4 +343,4 @@ class Engine:
 
 
 def _is_slow_to_cut(reading: Reading) -> bool:
-    return reading.history > reading.budget.trigger and len(reading.view.branch) > MANY_MESSAGES
+    return reading.history_tokens > reading.budget.trigger_tokens and len(reading.view.branch) > MANY_MESSAGES

@@ -7,12 +7,12 @@ from onward.config.schema import CompactionSettings
 from onward.core.budget import Budget
 from onward.core.entries import Summary
 from onward.core.plan import LEAST_GAIN_TOKENS, Plan, plan_cut, plan_handover, tail_sizes
-from onward.engine.author import Author, Order
-from onward.engine.conversation import Conversation
-from onward.engine.cutter import Cutter
-from onward.engine.housekeeper import Housekeeper, is_usable
-from onward.engine.meter import Meter, Reading
+from onward.engine.drafts import Housekeeper, is_usable
+from onward.engine.measure import Meter, Reading
+from onward.engine.orders import Cutter
 from onward.engine.reports import Report, compaction_report
+from onward.history.lines import Conversation
+from onward.summary.writer import Author, Order
 
 
 class Compaction(Struct, frozen=True, kw_only=True):
@@ -66,9 +66,9 @@ class ManualCompactor:
         return report
 
     async def _summarise(self, before: Reading, order: Order, budget: Budget | None, *, may_grow: bool) -> Report:
-        thread = self._conversation.thread
+        line = self._conversation.line
         draft = await self._housekeeper.summarise_now(order, before.view)
-        self._conversation.follow(thread)
+        self._conversation.follow(line)
         self._meter.model = order.model
         now = self._meter.read(budget)
         if not is_usable(draft, now.view):
@@ -78,7 +78,7 @@ class ManualCompactor:
 
     def _cut(self, before: Reading, cut: int, summary: Summary, seen: int, *, may_grow: bool, dry_run: bool) -> Report:
         entry, after = self._cutter.propose(before, cut, summary, seen, "manual")
-        if after.totals.tokens >= before.history + before.view.slid_tokens(cut) and not may_grow:
+        if after.totals.tokens >= before.history_tokens + before.view.slid_tokens(cut) and not may_grow:
             return _unchanged(before, "a checkpoint would be no smaller than what it replaces")
         report = compaction_report(before, entry, after)
         if dry_run:
@@ -94,8 +94,12 @@ class ManualCompactor:
             cut = next((cut for cut in sizes if len(view.branch) - cut <= keep), max(sizes))
             return plan_cut(view, budget, tail_tokens=sizes[cut], least_gain=1)
         # Someone who asks for a compaction wants one, even of a history that is shorter than the usual tail.
-        tail = budget.tail if exact or self._settings.keep_recent_tokens else min(budget.tail, reading.history // 4)
-        least_gain = 1 if reading.history > budget.must else LEAST_GAIN_TOKENS
+        tail = (
+            budget.tail_tokens
+            if exact or self._settings.keep_recent_tokens
+            else min(budget.tail_tokens, reading.history_tokens // 4)
+        )
+        least_gain = 1 if reading.history_tokens > budget.wait_above_tokens else LEAST_GAIN_TOKENS
         return plan_cut(view, budget, tail_tokens=tail, least_gain=least_gain, rewrite=rewrite)
 
 

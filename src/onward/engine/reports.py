@@ -10,7 +10,7 @@ from onward.config import AgentSettings
 from onward.core.budget import DEFAULT_AIM_TOKENS
 from onward.core.entries import BootFile, Call, Checkpoint, Housekeeping, Route
 from onward.core.frames import handle
-from onward.core.ledger.gleanings import user_messages
+from onward.core.ledger.gleanings import Gleanings
 from onward.core.log import Log
 from onward.core.message import text_tokens
 from onward.core.plan import deepest_cut
@@ -18,7 +18,7 @@ from onward.core.savings import avoided_usd, cache_misses
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Rates
 from onward.core.view import View
-from onward.engine.meter import Reading
+from onward.engine.measure import Reading
 
 LARGEST_PARTS = 8
 
@@ -114,7 +114,7 @@ class Breakdown(Struct, frozen=True, kw_only=True):
 
 def compaction_report(before: Reading, checkpoint: Checkpoint, after: View) -> Report:
     branch, state, summary = after.branch, after.state, checkpoint.summary
-    said = user_messages(branch, state.floor, len(branch))
+    said = [(each.position, each.text) for each in Gleanings(after.gleaner, branch, state.floor, len(branch)).spoken()]
     verbatim, offset = 0, 0
     for position, text in said:
         found = offset if position >= state.cut else checkpoint.text.find(f"] {text}\n", offset)
@@ -267,7 +267,7 @@ def _advice(reading: Reading) -> str:
         "unpin something": sum(map(estimate_tokens, reading.pins)),
     }
     total = sum(fixed.values())
-    if 3 * total < reading.budget.room + envelope.tokens:
+    if 3 * total < reading.budget.room_tokens + envelope.tokens:
         return ""
     remedy = max(fixed, key=fixed.__getitem__)
     gain = scale.part(fixed[remedy])

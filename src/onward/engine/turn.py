@@ -7,14 +7,14 @@ from msgspec import Struct
 from onward.core.entries import Call
 from onward.core.jsontext import Json
 from onward.core.usage import Usage
-from onward.engine.envelope import Envelope
-from onward.engine.thread import Thread
+from onward.history.envelope import Envelope
+from onward.history.line import Line
 from onward.models.catalog import Model
 from onward.models.http import Endpoint
 from onward.wire.base import Wire
 
 if TYPE_CHECKING:
-    from onward.engine.meter import Reading
+    from onward.engine.measure import Reading
 
 
 class Sender(NamedTuple):
@@ -50,7 +50,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     request: Request
     body: Json
     envelope: Envelope
-    thread: Thread
+    line: Line
     payloads: list[Json]
     model: Model
     head: int
@@ -70,13 +70,11 @@ class Turn(Struct, frozen=True, kw_only=True):
     attempt: int = 1
 
     @classmethod
-    def of(
-        cls, request: Request, thread: Thread, reading: "Reading", *, last: Call | None, born: int, at: float
-    ) -> "Turn":
+    def of(cls, request: Request, line: Line, reading: "Reading", *, last: Call | None, born: int, at: float) -> "Turn":
         view, wire = reading.view, request.wire
         if reading.envelope.appendix:
             body = wire.join(reading.envelope.given, view.payloads)
-        elif view.payloads == thread.presented.payloads:
+        elif view.payloads == line.presented.payloads:
             body = request.body
         else:
             body = wire.join(request.envelope, view.payloads)
@@ -86,7 +84,7 @@ class Turn(Struct, frozen=True, kw_only=True):
             request=request,
             body=body,
             envelope=reading.envelope,
-            thread=thread,
+            line=line,
             payloads=view.payloads[: len(view.payloads) - len(view.branch.transient)],
             model=reading.model,
             head=view.branch.head,
@@ -101,8 +99,8 @@ class Turn(Struct, frozen=True, kw_only=True):
             media=view.totals.media,
             at=at,
             added_tokens=_added_tokens(reading, last),
-            dropped=thread.dropped,
-            is_one_turn=thread.is_one_turn,
+            dropped=line.dropped,
+            is_one_turn=line.is_one_turn,
         )
 
     def call(self, usage: Usage | None, *, credible: bool) -> Call:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from onward.engine.bridge import in_thread
+from onward.threads import in_thread
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from onward.config import Config
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.core.keys import LONGEST_KEY, OPENCLAW_SIDE_AGENT, full_key
-from onward.engine.callers import Caller
 from onward.gateway.guard import Visitor
 from onward.gateway.visit import Visit
+from onward.session.callers import Caller
 from onward.wire.base import Wire
 from onward.wire.end_user import account_and_session, end_user
 from onward.wire.values import as_object, parse

@@ -6,11 +6,11 @@ import msgspec
 
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
-from onward.engine.bodies import parse_body
+from onward.core.limits import parse_body
 from onward.engine.manual import Compaction
-from onward.engine.switchboard import Switchboard
 from onward.gateway.errors import RefusedError
 from onward.models.http import HttpReply
+from onward.session.dispatch import Switchboard
 
 _Shape = TypeVar("_Shape")
 

@@ -6,11 +6,8 @@ from contextlib import ExitStack
 
 from aiohttp import web
 
-from onward.core.errors import InputError, OnwardError
+from onward.core.errors import InputError, OnwardError, describe_bug
 from onward.core.limits import AnswerTooLargeError
-from onward.engine.bugs import describe_bug
-from onward.engine.relay import ACTION_HEADER, rejection
-from onward.engine.switchboard import Switchboard
 from onward.gateway.control import control, json_reply
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import TOKEN_ADVICE, identify, is_same_secret, refuse_web_pages
@@ -21,8 +18,10 @@ from onward.gateway.page import is_for_page, is_own_origin, serve_page
 from onward.gateway.proxy import Proxy
 from onward.gateway.runtime import CONTROL_PATH, TOKEN_HEADER, Runtime
 from onward.gateway.visit import Visit
+from onward.gateway.web.api import Api
 from onward.models.http import HttpReply, UpstreamError, end_to_end
-from onward.web.api import Api
+from onward.session.dispatch import Switchboard
+from onward.session.relay import ACTION_HEADER, rejection
 
 logger = logging.getLogger("onward.gateway")
 

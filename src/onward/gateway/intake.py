@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 from aiohttp import web
 
-from onward.engine.bridge import in_thread_if
 from onward.gateway.errors import RefusedError
+from onward.threads import in_thread_if
 
 MAX_REQUESTS = 1_000
 MAX_BODY_BYTES = 128 * 2**20

@@ -12,9 +12,9 @@ from mcp.server.stdio import stdio_server
 from onward.config import Config
 from onward.core.errors import InputError, OnwardError
 from onward.core.jsontext import Json
-from onward.engine.switchboard import Switchboard
-from onward.engine.toolbox import EXPAND, NOTE, RESET, SEARCH, descriptions
 from onward.gateway.control_client import running_gateway
+from onward.session.dispatch import Switchboard
+from onward.session.tools import EXPAND, NOTE, RESET, SEARCH, descriptions
 from onward.store.sessions import existing_store
 
 _SESSION = {"type": "string", "description": "The session handle in <onward-session> in your instructions."}

@@ -8,8 +8,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from prometheus_client import generate_latest as exposition
 
 from onward.core.entries import AnyEntry, Call, Checkpoint, Failure, Housekeeping, Prune
-from onward.engine.open_sessions import OpenSessions
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.pool import OpenSessions
 from onward.store import Store
 
 METRICS_PATH = "/metrics"

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import TOKEN_ADVICE
 from onward.gateway.visit import Visit
+from onward.gateway.web.api import Api
+from onward.gateway.web.assets import PAGE_PATH, asset
 from onward.models.http import HttpReply
-from onward.web.api import Api
-from onward.web.assets import PAGE_PATH, asset
 
 _API_PATH = f"{PAGE_PATH}api/"
 

@@ -8,9 +8,7 @@ from msgspec.structs import replace
 
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
-from onward.engine.bodies import parse_body
-from onward.engine.relay import pass_through
-from onward.engine.switchboard import Switchboard
+from onward.core.limits import parse_body
 from onward.gateway.callers import NOT_FORWARDED, caller_of
 from onward.gateway.chores import is_chore
 from onward.gateway.control import json_reply
@@ -19,6 +17,8 @@ from onward.gateway.guard import Visitor
 from onward.gateway.routing import Destination, Router, upstream_at
 from onward.gateway.visit import Visit
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.dispatch import Switchboard
+from onward.session.relay import pass_through
 from onward.wire.values import as_text
 
 _REMEMBERED_CREDENTIALS = 1024

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from onward.config import Config
 from onward.core.errors import ConfigError
-from onward.engine.switchboard import Switchboard
 from onward.gateway.address import Address, listen
 from onward.gateway.door import Door
 from onward.gateway.metrics import Metrics
@@ -22,6 +21,7 @@ from onward.gateway.upkeep import upkeep
 from onward.models.http import is_loopback
 from onward.models.resolver import BUILT_IN
 from onward.models.upstream import Upstream
+from onward.session.dispatch import Switchboard
 from onward.store import open_store
 
 GRACE_SECONDS = 20.0

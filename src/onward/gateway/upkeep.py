@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager, closing
 
 from onward.config import Config
 from onward.core.errors import StoreError
-from onward.engine.bridge import in_thread
-from onward.engine.switchboard import Switchboard
 from onward.gateway.metrics import Metrics
+from onward.session.dispatch import Switchboard
 from onward.store import open_store
 from onward.store.retention import delete_idle
+from onward.threads import in_thread
 
 logger = logging.getLogger("onward.gateway")
 

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 import httpx2
 from msgspec.structs import replace
 
-from onward.engine.bridge import on_loop, own_loop
 from onward.integrations.transport import AsyncTransport
 from onward.models.http import HttpReply, HttpRequest
 from onward.models.sdk_client import twin
+from onward.threads import on_loop, own_loop
 from onward.wire.base import Wire
 
 _callers: WeakKeyDictionary[httpx2.Request, asyncio.AbstractEventLoop] = WeakKeyDictionary()

@@ -9,24 +9,24 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from onward import threads
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
 from onward.core.keys import is_random, key_prefix
+from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
-from onward.engine import bridge
-from onward.engine.bodies import parse_body
 from onward.engine.engine import Engine
-from onward.engine.open_sessions import OpenSessions
-from onward.engine.people import checked_user, open_named
-from onward.engine.relay import Relay
-from onward.engine.session import Session, StoreSource, store_of
-from onward.engine.summariser import SummariserSource
-from onward.engine.toolbox import Toolbox
 from onward.engine.turn import Sender
 from onward.integrations.crossing import CrossingTransport
 from onward.integrations.sdk import http_client, is_async, rerouted
 from onward.integrations.transport import SyncTransport
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.people import checked_user, open_named
+from onward.session.pool import OpenSessions
+from onward.session.relay import Relay
+from onward.session.session import Session, StoreSource, store_of
+from onward.session.tools import Toolbox
+from onward.summary.custom import SummariserSource
 from onward.wire.base import Wire
 
 
@@ -73,11 +73,11 @@ class Host:
 
     def wait(self) -> None:
         """Block until no summary or flush is being written."""
-        bridge.run(self._wait())
+        threads.run(self._wait())
 
     def close(self) -> None:
         """Finish and save background work."""
-        bridge.run(self._close())
+        threads.run(self._close())
 
     def __enter__(self) -> Self:
         return self
@@ -108,7 +108,7 @@ class Route:
     """Whether the program gave the conversation its id."""
 
     async def call_tool(self, name: str, arguments: object) -> str:
-        return await bridge.on_loop(bridge.own_loop(), self._call_tool(name, arguments))
+        return await threads.on_loop(threads.own_loop(), self._call_tool(name, arguments))
 
     async def _call_tool(self, name: str, arguments: object) -> str:
         async with self.host.visit(self) as engine:

@@ -12,9 +12,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 
+from onward import threads
 from onward.core.jsontext import Json, to_bytes
 from onward.core.keys import is_random
-from onward.engine import bridge
 from onward.integrations.host import Host, Route, routed
 
 
@@ -60,7 +60,7 @@ class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
             return await self._route_of(runtime.config, runtime.state).call_tool(name, arguments)
 
         def call_blocking(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
-            return bridge.run(call(runtime, **arguments))
+            return threads.run(call(runtime, **arguments))
 
         return StructuredTool(
             name=name, description=description, args_schema=schema, func=call_blocking, coroutine=call

@@ -14,8 +14,8 @@ from agents import Agent, FunctionTool, Model, ModelProvider, RunConfig, Runner,
 from agents.models.openai_responses import OpenAIResponsesWSModel
 from agents.run_context import RunContextWrapper
 
-from onward.engine.toolbox import descriptions
 from onward.integrations.host import Host, Route, routed, unsupported
+from onward.session.tools import descriptions
 
 # Agents are shared between runs, so their tools and models learn the session from the run that they are in.
 _route: ContextVar[Route | None] = ContextVar("onward_route", default=None)

@@ -9,14 +9,14 @@ import httpx2
 
 from onward.config import ConfigSource
 from onward.core.errors import InputError
+from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
-from onward.engine.bodies import parse_body
-from onward.engine.relay import Relay
-from onward.engine.session import AsyncSession, Session, StoreSource
-from onward.engine.summariser import SummariserSource
 from onward.integrations.transport import AsyncTransport, Carrier, SyncTransport
 from onward.integrations.unnamed import Conversations
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.relay import Relay
+from onward.session.session import AsyncSession, Session, StoreSource
+from onward.summary.custom import SummariserSource
 from onward.wire.base import Wire
 
 Client = TypeVar("Client")

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import httpx2
 
-from onward.engine import bridge
+from onward import threads
 from onward.models.http import HttpReply, HttpRequest, Send
 from onward.models.sdk_client import Detour
 from onward.wire.base import Wire
@@ -82,28 +82,28 @@ class SyncTransport(Transport, httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         if wire := _conversation_wire(request):
             request.read()
-            reply = bridge.run(self._relay(wire, request))
+            reply = threads.run(self._relay(wire, request))
         else:
             reply = self._reply(self.inner.send(self._forwarded(request), stream=True))
         return httpx2.Response(reply.status, headers=reply.headers, stream=_Body(reply))
 
     async def _send(self, original: httpx2.Request, request: HttpRequest) -> HttpReply:
         return self._reply(
-            await bridge.in_thread(partial(self.inner.send, self._build(original, request), stream=True))
+            await threads.in_thread(partial(self.inner.send, self._build(original, request), stream=True))
         )
 
     @staticmethod
     def _reply(response: Any) -> HttpReply:
         async def chunks() -> AsyncIterator[bytes]:
             source = response.iter_bytes()
-            while (chunk := await bridge.in_thread(next, source, None)) is not None:
+            while (chunk := await threads.in_thread(next, source, None)) is not None:
                 yield chunk
 
-        close = partial(bridge.in_thread, response.close)
+        close = partial(threads.in_thread, response.close)
         return HttpReply(status=response.status_code, headers=_headers(response.headers), chunks=chunks(), close=close)
 
     def close(self) -> None:
-        bridge.run(self._carrier.release())
+        threads.run(self._carrier.release())
 
 
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
@@ -114,7 +114,7 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         return self._reply.chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        while (chunk := bridge.run(self._next())) is not None:
+        while (chunk := threads.run(self._next())) is not None:
             yield chunk
 
     async def _next(self) -> bytes | None:
@@ -124,7 +124,7 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         await self._reply.close()
 
     def close(self) -> None:
-        bridge.run(self.aclose())
+        threads.run(self.aclose())
 
 
 def _conversation_wire(request: httpx2.Request) -> Wire | None:

@@ -6,20 +6,20 @@ from functools import partial
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
 from onward.core.keys import agent_of
+from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
 from onward.engine import controls
-from onward.engine.bodies import parse_body
-from onward.engine.callers import Caller
 from onward.engine.engine import Engine
-from onward.engine.finder import Finder
-from onward.engine.people import checked_user, named_user
-from onward.engine.relay import refusal
-from onward.engine.session import AsyncSession, StoreSource, store_of
-from onward.engine.summariser import SummariserSource
-from onward.engine.switchboard import Switchboard
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.callers import Caller
+from onward.session.dispatch import Switchboard
+from onward.session.finder import Finder
+from onward.session.people import checked_user, named_user
+from onward.session.relay import refusal
+from onward.session.session import AsyncSession, StoreSource, store_of
 from onward.store import MEMORY
 from onward.store.directory import LIBRARY, Directory
+from onward.summary.custom import SummariserSource
 from onward.wire.base import Wire
 from onward.wire.end_user import end_user
 

@@ -16,13 +16,13 @@ import openai
 import onward
 from onward.config import load_config
 from onward.core.keys import full_key
-from onward.engine.switchboard import Switchboard
 from onward.gateway.control import control
 from onward.gateway.guard import identify
 from onward.gateway.proxy import Proxy
 from onward.gateway.routing import Router
 from onward.gateway.visit import Visit
-from onward.web.api import Api
+from onward.gateway.web.api import Api
+from onward.session.dispatch import Switchboard
 from tests.simulation.crowd.formats import MCP_TOOLS, URL, reply_text, request_body
 from tests.support import MESSAGES, PATHS
 

@@ -9,12 +9,12 @@ from onward.core.log import Log
 from onward.core.matching import proof
 from onward.core.matching.place import Placer
 from onward.engine import controls
-from onward.engine.callers import Caller
-from onward.engine.finder import Finder
-from onward.engine.session import AsyncSession
 from onward.integrations import unnamed
-from onward.memory import location
+from onward.session.callers import Caller
+from onward.session.finder import Finder
+from onward.session.session import AsyncSession
 from onward.store import replies
+from onward.workspace import location
 from tests.simulation.crowd.history import Crowd
 
 _SEEDS_PER_FAULT = 300

@@ -35,7 +35,7 @@ def chat(
     from onward.cli.chat.app import converse
     from onward.cli.chat.models import Models
     from onward.config import config_path
-    from onward.engine.people import open_local
+    from onward.session.people import open_local
     from onward.store import open_store
 
     key, agent = full_key(session, agent)

@@ -3,8 +3,8 @@
 import re
 
 from onward.core.jsontext import Json
-from onward.engine.toolbox import Toolbox
 from onward.models.resolver import Target
+from onward.session.tools import Toolbox
 from onward.wire.errors import Fault
 from onward.wire.values import without
 

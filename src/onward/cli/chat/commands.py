@@ -7,8 +7,8 @@ from onward.cli.chat.models import DEFAULT, Models
 from onward.cli.output import table
 from onward.core.commands import Command, parse_command
 from onward.core.errors import InputError
-from onward.engine import chat
-from onward.engine.phrasing import verbatim
+from onward.session import commands as chat
+from onward.session.report_text import verbatim
 
 _MEANINGS = {
     "/compact [focus]": "Summarise the conversation now",
@@ -69,7 +69,7 @@ async def _switch(dialogue: Dialogue, ref: str) -> str:
     await dialogue.meet()
     reading = dialogue.reading()
     dialogue.engine.publish(reading)
-    shrinks = " The next message will compact it to fit." * (reading.history > reading.budget.must)
+    shrinks = " The next message will compact it to fit." * (reading.history_tokens > reading.budget.wait_above_tokens)
     return f"The conversation goes on with `{dialogue.models.current.model.ref}`.{shrinks}"
 
 

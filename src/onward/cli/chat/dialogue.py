@@ -10,13 +10,13 @@ from onward.cli.chat.screen import Screen
 from onward.core.entries import Checkpoint, Reset
 from onward.core.errors import OnwardError
 from onward.core.message import Part, Role, text_part
-from onward.engine.chat import Outcome
-from onward.engine.meter import Reading
+from onward.engine.measure import Reading
 from onward.engine.self_contained import SelfContainedEngine
-from onward.engine.toolbox import Toolbox
 from onward.engine.turn import Request
 from onward.models.calls import CallError
 from onward.models.http import Endpoint, Send
+from onward.session.commands import Outcome
+from onward.session.tools import Toolbox
 
 MAX_ROUNDS = 12
 NO_REPLY = "(No reply.)"

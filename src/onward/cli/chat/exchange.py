@@ -7,10 +7,10 @@ from onward.core.commands import NOTICE_PATTERN
 from onward.core.errors import OnwardError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.message import Message, Part, text_part
-from onward.engine.relay import ACTION_HEADER, Relay
 from onward.engine.self_contained import SelfContainedEngine
 from onward.models.calls import CallError
 from onward.models.http import Endpoint, HttpReply, HttpRequest, UpstreamError
+from onward.session.relay import ACTION_HEADER, Relay
 from onward.wire.base import Reply
 from onward.wire.errors import Fault, classify
 from onward.wire.sse import EventDecoder

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from onward.cli.output import printable, say
 from onward.core.message import Message
-from onward.engine.bridge import in_thread
+from onward.threads import in_thread
 
 
 class Gauge(NamedTuple):

@@ -18,10 +18,10 @@ from onward.core.jsontext import Json
 from onward.engine import controls
 from onward.engine.engine import Engine
 from onward.engine.manual import Compaction
-from onward.engine.originals import Originals
 from onward.engine.reports import Report
-from onward.engine.stored import open_engine
 from onward.gateway.control_client import running_gateway
+from onward.offline.search import Originals
+from onward.offline.stored import open_engine
 
 _DETAILS = ("route", "model", "calls", "cost_usd", "messages_replaced", "messages_kept")
 

@@ -15,10 +15,11 @@ from onward.cli.sessions.lookup import opened, require_agent
 from onward.config import load_config
 from onward.core.amounts import dollars
 from onward.core.jsontext import Json
-from onward.engine import controls, originals
-from onward.engine.originals import Original, Originals
+from onward.engine import controls
 from onward.engine.reports import Status
-from onward.engine.stored import open_engine
+from onward.offline import search as originals
+from onward.offline.search import Original, Originals
+from onward.offline.stored import open_engine
 from onward.store.sessions import existing_store, find_session, list_sessions
 
 _PREVIEW_CHARACTERS = 100

@@ -12,9 +12,9 @@ from onward.config import load_config
 from onward.core.amounts import counted
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
-from onward.engine.archive import write_archive
-from onward.engine.importing import Imported, LeftOut, import_database, import_file
-from onward.engine.stored import main_line_request, open_engine
+from onward.offline.export import write_archive
+from onward.offline.importing import Imported, LeftOut, import_database, import_file
+from onward.offline.stored import main_line_request, open_engine
 from onward.transcripts.openclaw import is_database
 from onward.wire.detect import WIRES
 

@@ -5,7 +5,7 @@ from itertools import chain
 
 from onward.core.entries import Rule
 from onward.core.frames import frame, handle
-from onward.core.ledger.gleanings import Gleanings
+from onward.core.ledger.gleanings import Gleaner, Gleanings
 from onward.core.ledger.inherited import inherited, inherited_lines
 from onward.core.ledger.lines import cost, take
 from onward.core.ledger.secrets import Secrets
@@ -17,6 +17,7 @@ _SECTION_TOKENS = 28
 
 
 def write_ledger(
+    gleaner: Gleaner,
     branch: Branch,
     start: int,
     end: int,
@@ -27,7 +28,7 @@ def write_ledger(
     max_tokens: int,
 ) -> list[str]:
     """Return the framed sections for the messages from `start` to `end`. Only pins may exceed `max_tokens`."""
-    opening, found = branch.messages[start], Gleanings(branch, start, end)
+    opening, found = branch.messages[start], Gleanings(gleaner, branch, start, end)
     sections: list[str] = []
 
     def left() -> int:
@@ -55,9 +56,10 @@ def write_ledger(
     return sections
 
 
-def glean_ahead(branch: Branch, start: int, end: int, max_tokens: int) -> None:
+def glean_ahead(gleaner: Gleaner, branch: Branch, start: int, end: int, max_tokens: int) -> None:
     """Go through the messages now, so that the turn which commits their checkpoint need not."""
-    write_ledger(branch, start, end, Gleanings(branch, start, end).secrets(), pins=(), rules=(), max_tokens=max_tokens)
+    secrets = Gleanings(gleaner, branch, start, end).secrets()
+    write_ledger(gleaner, branch, start, end, secrets, pins=(), rules=(), max_tokens=max_tokens)
 
 
 def _rule_lines(rules: Sequence[Rule], max_tokens: int) -> list[str]:

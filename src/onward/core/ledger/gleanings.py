@@ -29,19 +29,26 @@ class Gleaning:
         self.secrets: Secrets | None = None
 
 
-class Gleanings:
-    """Those of the messages from `start` to `end`."""
+class Gleaner:
+    """A line's finished blocks, by their first and last message."""
 
-    def __init__(self, branch: Branch, start: int, end: int) -> None:
+    def __init__(self) -> None:
+        self.blocks: dict[tuple[int, int], Gleaning] = {}
+
+
+class Gleanings:
+    """What the messages from `start` to `end` hold."""
+
+    def __init__(self, gleaner: Gleaner, branch: Branch, start: int, end: int) -> None:
         self._branch = branch
         self._blocks: list[Gleaning] = []
         self.jobs = Jobs({}, {}, {})
         for first in range(start, end, BLOCK_MESSAGES):
             last = min(first + BLOCK_MESSAGES, end)
             key = (branch.ids[start], branch.ids[last - 1])
-            block = branch.gleanings.get(key) or Gleaning(branch, first, last, self.jobs)
+            block = gleaner.blocks.get(key) or Gleaning(branch, first, last, self.jobs)
             if last - first == BLOCK_MESSAGES:
-                branch.gleanings[key] = block
+                gleaner.blocks[key] = block
             self._blocks.append(block)
             self.jobs = block.jobs
 
@@ -76,8 +83,3 @@ class Gleanings:
         if block.mentions is None:
             block.mentions = list(mentions(self._branch.messages[block.start : block.end], secrets))
         return block.mentions
-
-
-def user_messages(branch: Branch, start: int, end: int) -> list[tuple[int, str]]:
-    """Return what the user wrote or attached, with the position of each message."""
-    return [(each.position, each.text) for each in Gleanings(branch, start, end).spoken()]

@@ -9,20 +9,19 @@ from onward.core.entries import Rule
 from onward.core.ledger.gleanings import Gleanings
 from onward.core.ledger.voice import sentences
 from onward.core.ledger.words import LONGEST_RULE_CHARACTERS
-from onward.core.log import Branch
 
 _SHORTEST_QUOTE_CHARACTERS = 4
 
 
 def carry_rules(
-    previous: Sequence[Rule], named: Iterable[str], withdrawn: Iterable[str], branch: Branch, start: int, end: int
+    previous: Sequence[Rule], named: Iterable[str], withdrawn: Iterable[str], found: Gleanings
 ) -> tuple[Rule, ...]:
     """Add the quotes that a user wrote, widened to whole sentences, and mark those taken back. Drop none."""
     rules = {(rule.position, rule.text): rule for rule in previous}
     quotes = [
         quote for line in named for quote in map(_key, sentences(line)) if len(quote) >= _SHORTEST_QUOTE_CHARACTERS
     ]
-    for spoken in Gleanings(branch, start, end).own_words() if quotes else ():
+    for spoken in found.own_words() if quotes else ():
         position, voice = spoken.position, spoken.text
         key = _key(voice)
         for quote in [quote for quote in quotes if quote in key]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onward.core.commands import Command, command_in, note_of, read_answer, without_command
-from onward.core.entries import Note, Pin
+from onward.core.entries import Pin, PinChange
 from onward.core.jsontext import to_bytes
 from onward.core.ledger.voice import RUNTIME_CONTEXT_END, RUNTIME_CONTEXT_START, user_voice
 from onward.core.message import Message
@@ -23,7 +23,7 @@ class Run(Struct):
     start: int
     is_reply: bool
     messages: list[Message] = []
-    notes: list[Note] = []
+    notes: list[PinChange] = []
     reset_at: int | None = None
     notes_before_reset: int = 0
 
@@ -47,10 +47,10 @@ def after_opening(messages: Sequence[Message]) -> int:
     return index + (index < len(messages) and messages[index].text == ACKNOWLEDGEMENT)
 
 
-def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer) -> tuple[list[Run], list[Note]]:
+def split_runs(messages: Sequence[Message], start: int, end: int, writer: Writer) -> tuple[list[Run], list[PinChange]]:
     """Leave out chat commands, their answers and echoed notes. Also return the pins that no message follows yet."""
     runs: list[Run] = []
-    notes: list[Note] = []
+    notes: list[PinChange] = []
     resets: list[tuple[int, int, int]] = []
 
     def add(index: int, message: Message) -> None:
@@ -113,7 +113,7 @@ def _answer_at(messages: Sequence[Message], index: int) -> tuple[str, str] | Non
     return answer if command.can_cause(answer[0]) else ("", answer[1])
 
 
-def _following(message: Message, notes: list[Note]) -> Message:
+def _following(message: Message, notes: list[PinChange]) -> Message:
     """Give a message that follows a pin a place in the tree apart from the same words without one."""
     pins = to_bytes([(isinstance(note, Pin), note.text) for note in notes])
     return replace(message, fingerprint=blake2b(message.fingerprint + pins, digest_size=16).digest())

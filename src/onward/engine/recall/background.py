@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from onward.engine.bridge import in_thread
+from onward.threads import in_thread
 
 INLINE_BYTES = 128 * 1024
 BATCH_PASSAGES = 100

@@ -9,8 +9,8 @@ from onward.core.log import Branch
 from onward.core.message import Message, Part
 from onward.core.recall.passages import Passage, message_lines, passages
 from onward.core.recall.shelf import Citation, Shelf
-from onward.engine.journal import Journal
 from onward.engine.recall.background import BATCH_PASSAGES, INLINE_BYTES, Work
+from onward.history.journal import Journal
 from onward.store.passages import PassageIndex
 from onward.wire.detect import wire_named
 

@@ -9,9 +9,9 @@ from onward.core.errors import WorkspaceError
 from onward.core.recall.passages import first_key, note_lines, passages
 from onward.core.recall.shelf import Citation, Shelf
 from onward.engine.recall.background import BATCH_PASSAGES, INLINE_BYTES, Work
-from onward.memory.workspace import LARGEST_FILE_BYTES, PERSONAL_FILES, Workspace
 from onward.store import MEMORY, Store
 from onward.store.passages import PassageIndex
+from onward.workspace.workspace import LARGEST_FILE_BYTES, PERSONAL_FILES, Workspace
 
 _OPEN_WORKSPACES = 32
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onward.config.schema import RecallSettings
 from onward.core.entries import Recall
-from onward.core.errors import InputError
+from onward.core.errors import InputError, cause_of
 from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.voice import user_voice
 from onward.core.matching.likeness import STAMP
@@ -18,14 +18,13 @@ from onward.core.recall.shelf import Shelf
 from onward.core.state import State
 from onward.core.tokens import estimate_tokens
 from onward.core.view import View
-from onward.engine.bugs import cause_of
-from onward.engine.conversation import Conversation
-from onward.engine.meter import Meter, Reading
+from onward.engine.measure import Meter, Reading
 from onward.engine.recall.background import Background, finish
 from onward.engine.recall.history import History
 from onward.engine.recall.notes import Notes, notes_of
 from onward.engine.recall.watch import Watch
-from onward.memory.workspace import Workspace
+from onward.history.lines import Conversation
+from onward.workspace.workspace import Workspace
 
 _JOINING_TOKENS = 10
 """What it can cost to put a text in front of a message."""
@@ -77,7 +76,7 @@ class Recaller:
     def attach(self, reading: Reading) -> Reading:
         """Log the newest message's recall, or as much of it as fits."""
         found, self._found = self._find(reading), None
-        if reading.budget.recall and reading.view.state.rewrites:
+        if reading.budget.recall_tokens and reading.view.state.rewrites:
             self._keep_watch(reading.view)
         for each in self._backgrounds:
             each.start()
@@ -85,7 +84,10 @@ class Recaller:
         self._index_later(max(reading.view.state.edits, default=0))
         if not (found and found.text):
             return reading
-        spare = min(reading.budget.must - reading.history - _JOINING_TOKENS, reading.spare_bytes // _TOKEN_BYTES)
+        spare = min(
+            reading.budget.wait_above_tokens - reading.history_tokens - _JOINING_TOKENS,
+            reading.spare_bytes // _TOKEN_BYTES,
+        )
         fits = estimate_tokens(found.text) <= spare
         if not (text := found.text if fits else self._framed(reading, found.hits, spare, self._context(reading))):
             return reading
@@ -102,7 +104,7 @@ class Recaller:
             raise InputError("The query is empty. Give the words to look for.")
         reading, notes = self._meter.read(), self._notes()
         branch, nodes = reading.view.branch.snapshot(), self._out_of_context(reading.view)
-        max_tokens = max(min(self._settings.max_tokens, reading.budget.room // 4), _LEAST_TOKENS)
+        max_tokens = max(min(self._settings.max_tokens, reading.budget.room_tokens // 4), _LEAST_TOKENS)
         await self.wait()
         shelves = []
         if nodes:
@@ -123,9 +125,9 @@ class Recaller:
 
     def _find(self, reading: Reading) -> _Found | None:
         view = reading.view
-        if not (reading.budget.recall and self._is_new(reading)):
+        if not (reading.budget.recall_tokens and self._is_new(reading)):
             return None
-        place = (view.branch.head, view.state.revision, view.start, reading.budget.recall)
+        place = (view.branch.head, view.state.revision, view.start, reading.budget.recall_tokens)
         if self._found is None or self._found.place != place:
             try:
                 self._found = _Found(place, *self._choose(reading))
@@ -137,7 +139,7 @@ class Recaller:
     def _is_new(self, reading: Reading) -> bool:
         """Whether the provider has yet to see the newest message, so that adding to it breaks no cache."""
         branch, log = reading.view.branch, self._conversation.log
-        if len(branch) <= reading.view.start or branch.head == self._conversation.thread.asked[0]:
+        if len(branch) <= reading.view.start or branch.head == self._conversation.line.asked[0]:
             return False
         return branch.head not in log.children and branch.head not in log.recalls
 
@@ -147,7 +149,7 @@ class Recaller:
             return [], ""
         context = self._context(reading)
         hits, share = Gate(read_query(STAMP.sub("", voice)), shelves, context).choose()
-        allowance = reading.budget.recall
+        allowance = reading.budget.recall_tokens
         max_tokens = min(max(int(allowance * share), _LEAST_TOKENS), allowance)
         return hits, self._framed(reading, hits, max_tokens, context)
 
@@ -192,7 +194,7 @@ class Recaller:
         self._indexing_history.start()
 
     def _notes(self) -> Notes | None:
-        workspace = self._workspace() if self._conversation.thread.is_main else None
+        workspace = self._workspace() if self._conversation.line.is_main else None
         return notes_of(workspace) if workspace else None
 
     def _fail(self, error: Exception) -> None:

@@ -1,1 +1,0 @@
-"""Checks of an installation. Each finding that is not in order says how to fix it."""

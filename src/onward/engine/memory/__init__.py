@@ -1,1 +1,0 @@
-"""What outlasts the context: booting from a workspace, flushing to it, and timed resets."""

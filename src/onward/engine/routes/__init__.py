@@ -1,1 +1,0 @@
-"""The ways in which a model can be asked for a summary."""

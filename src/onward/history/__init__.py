@@ -1,0 +1,1 @@
+"""A session's log, and where a request stands in it."""

@@ -1,0 +1,1 @@
+"""Work on files and stored sessions, with no client waiting."""
