@@ -13,7 +13,7 @@ from onward.summary import prompts as prompting
 from tests.simulation.__main__ import seeds_in, simulate
 from tests.simulation.promises import BrokenPromise
 
-_ONCE_FAILED = "46,342,638,1922"
+_ONCE_FAILED = "46,342,638,1922,3006,3518,3878,6061"
 _SEEDS_PER_BUG = 200
 
 

@@ -60,8 +60,8 @@ def run(coroutine):
 
 @contextmanager
 def _runner():
-    threads = SimpleNamespace(Thread=_inline_thread)
-    with patch.object(threads, "threading", threads), asyncio.Runner(loop_factory=_Loop) as runner:
+    inline = SimpleNamespace(Thread=_inline_thread)
+    with patch.object(threads, "threading", inline), asyncio.Runner(loop_factory=_Loop) as runner:
         yield runner
 
 

@@ -5,8 +5,8 @@ import httpx2
 import openai
 import pytest
 
+from onward.core.usage import Usage
 from onward.wire.notice import NoticeStream, takes_notice, with_notice
-from onward.wire.own_reply import own_reply
 from onward.wire.sse import EventDecoder
 from tests.wire.samples import ANTHROPIC, CHAT, RESPONSES
 
@@ -15,7 +15,7 @@ every_wire = pytest.mark.parametrize("wire", [ANTHROPIC, CHAT, RESPONSES], ids=l
 
 
 def written(wire, text=TEXT, **request):
-    return own_reply(wire, request, text, context_tokens=1234, now=1.5)
+    return wire.own_reply(request, text, Usage(input_tokens=1234), 1.5)
 
 
 def relayed(wire, body, size=1):

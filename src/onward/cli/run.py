@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from cyclopts import Parameter
 
-from onward.cli.clients import OPENAI_URL, Launch, adapt, keys_for_elsewhere
+from onward.cli.launch import OPENAI_URL, Launch, keys_for_elsewhere
 from onward.cli.options import AgentOption, ConfigOption, load_for_agent
 from onward.cli.output import say
 from onward.config import Config, home_folder
@@ -46,7 +46,7 @@ def run(
     if os.name != "posix":
         raise OnwardError("`onward run` needs Linux or macOS. Start `onward gateway` and set the base URL yourself.")
     settings = load_for_agent(config, agent)
-    given = Launch(list(command), dict(os.environ))
+    arguments, environment = list(command), dict(os.environ)
     chosen = None if upstream is None else given_upstream(upstream).base_url
     if not (shutil.which(command[0]) or Path(command[0]).exists()):
         say(f'onward: There is no command "{command[0]}". Install it, or give its path.')
@@ -54,7 +54,7 @@ def run(
 
     with _wait_for_turn():
         sweep_passes()
-        gateway = running_gateway() or _start_gateway(config, _gateway_environment(given, settings, bool(chosen)))
+        gateway = running_gateway() or _start_gateway(config, _gateway_environment(arguments, settings, bool(chosen)))
         if gateway.settings != settings_digest(settings):
             mismatch = f"The gateway at {gateway.url} was started with other settings"
             if config:
@@ -65,10 +65,10 @@ def run(
             issued = Pass(upstream=chosen or _destination(own, source, gateway), trusted=is_private)
             return gateway.url + issue_pass(issued) + ("" if agent == "main" else f"/agents/{agent}")
 
-        if not (chosen or _destination(given.environment.get(OPENAI_URL), OPENAI_URL, gateway)):
-            given.environment.pop(OPENAI_URL, None)  # If it is set, it names this gateway.
-        launch = adapt(given, base_url, has_upstream=bool(chosen))
-    _become(launch)
+        if not (chosen or _destination(environment.get(OPENAI_URL), OPENAI_URL, gateway)):
+            environment.pop(OPENAI_URL, None)  # If it is set, it names this gateway.
+        redirected = Launch(arguments, environment, base_url, bool(chosen)).redirected()
+    _become(*redirected)
 
 
 def _wait_for_turn() -> AbstractContextManager[object]:
@@ -94,10 +94,10 @@ def _destination(own: str | None, source: str, gateway: GatewayClient) -> str | 
     return read_pass(outer["pass_id"]).upstream if outer else None
 
 
-def _gateway_environment(launch: Launch, settings: Config, has_upstream: bool) -> dict[str, str]:
+def _gateway_environment(command: list[str], settings: Config, has_upstream: bool) -> dict[str, str]:
     """Withhold keys that the gateway would take for a vendor's, unless its own settings use them."""
-    configured, elsewhere = settings.model_dump_json(), keys_for_elsewhere(launch, has_upstream=has_upstream)
-    return {name: value for name, value in launch.environment.items() if name not in elsewhere or value in configured}
+    configured, elsewhere = settings.model_dump_json(), keys_for_elsewhere(command, dict(os.environ), has_upstream)
+    return {name: value for name, value in os.environ.items() if name not in elsewhere or value in configured}
 
 
 def _start_gateway(config: Path | None, environment: dict[str, str]) -> GatewayClient:
@@ -121,12 +121,12 @@ def _start_gateway(config: Path | None, environment: dict[str, str]) -> GatewayC
     raise OnwardError(f"The gateway did not start. {cause or 'Try `onward gateway` to see why.'}")
 
 
-def _become(launch: Launch) -> None:
+def _become(command: list[str], environment: dict[str, str]) -> None:
     """The program takes this process over, and with it the terminal, the signals and the exit status."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(launch.command[0], launch.command, launch.environment)
+        os.execvpe(command[0], command, environment)
     except OSError as error:
-        say(f'onward: Cannot run "{launch.command[0]}": {error.strerror}.')
+        say(f'onward: Cannot run "{command[0]}": {error.strerror}.')
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE)

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from onward.clients import CLIENTS
 from onward.core.message import Message, Part
 
 OPENING_MESSAGES = 4
 
-_BRIEFING = re.compile(
-    r"\s*(# AGENTS\.md instructions|<user_instructions>|<environment_context>"
-    r"|<system-reminder>\s*(?:Codebase and user instructions|Attribution for git|As you answer the user's questions))"
-)
-_ENDINGS = ("</INSTRUCTIONS>", "</user_instructions>", "</environment_context>", "</system-reminder>")
+_BRIEFING = re.compile(r"\s*({})".format("|".join(start for client in CLIENTS for start in client.briefings)))
+_ENDINGS = tuple(ending for client in CLIENTS for ending in client.briefings.values())
 
 
 def briefing_parts(message: Message) -> list[tuple[str, Part]]:

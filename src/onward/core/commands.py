@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from onward.core.entries import Answered, Pin, PinChange, Unpin
-from onward.core.ledger.voice import may_have_escaped, voice_of
-from onward.core.matching.likeness import STAMP
+from onward.core.ledger.voice import STAMP, may_have_escaped, voice_of
 from onward.core.message import Message
 from onward.core.view import Writer
 

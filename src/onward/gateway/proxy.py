@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.limits import parse_body
-from onward.gateway.callers import NOT_FORWARDED, caller_of
-from onward.gateway.chores import is_chore
+from onward.gateway.callers import NOT_FORWARDED, Call, caller_of
 from onward.gateway.control import json_reply
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import Visitor
@@ -57,9 +56,10 @@ class Proxy:
             headers.pop(name, None)
         url = destination.url(visit.wire, visit.path) + (f"?{query}" if query else "")
         request = HttpRequest(url=url, headers=headers, method=visit.method, body=content)
-        if not visit.is_conversation or is_chore(headers, visit.wire, body):
+        call = Call(headers, visit.wire, body)
+        if not visit.is_conversation or call.is_chore:
             return await pass_through(request, self._send)
-        caller = caller_of(visitor, visit, body, self._switchboard.config)
+        caller = caller_of(visitor, visit, call, self._switchboard.config)
         # The body has been read as JSON, whatever a client such as curl called it.
         request = replace(request, headers=headers | {"content-type": "application/json"})
         reply = await self._switchboard.relay(caller, visit.wire, request, body, self._send)

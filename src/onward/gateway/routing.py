@@ -12,7 +12,7 @@ from onward.core.errors import ConfigError
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import CREDENTIAL_HEADERS, TOKEN_ADVICE, Visitor
 from onward.models.http import origin
-from onward.models.resolver import BUILT_IN, api_root, provider_headers
+from onward.models.resolver import BUILT_IN, provider_headers
 from onward.models.traits import traits_of
 from onward.wire.base import Wire
 
@@ -47,10 +47,10 @@ class Destination(Struct, frozen=True):
     def speaks(self, wire: Wire) -> bool:
         if self.settings.api:
             return self.settings.api == wire.api
-        return (wire.api == "anthropic-messages") == (self.name == "anthropic")
+        return wire.vendor == (self.name if self.name in BUILT_IN else "openai")
 
     def url(self, wire: Wire, path: str) -> str:
-        root = api_root(wire, self.base_url)
+        root = wire.api_root(self.base_url)
         return root + path.removeprefix("/v1") if path.startswith("/v1/") else root.removesuffix("/v1") + path
 
     def headers(self, wire: Wire, visitor: Visitor, environment: Mapping[str, str]) -> dict[str, str]:

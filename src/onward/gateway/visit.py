@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from onward.gateway.errors import RefusedError
 from onward.gateway.passes import PASS_PATH, Pass, read_pass
 from onward.wire.base import Wire
-from onward.wire.detect import WIRES
+from onward.wire.detect import WIRES, wire_for_headers
 
 _AGENT_PATH = re.compile(r"/agents/([^/]*)(/.*)")
 _OPENCLAW_PATH = re.compile(r"/openclaw/([^/]*)(/.*)")
@@ -62,5 +62,6 @@ def _word(text: str) -> str:
 
 
 def _wire_of(api_path: str, headers: Mapping[str, str]) -> Wire:
-    by_header = WIRES["anthropic-messages" if "anthropic-version" in headers else "openai-completions"]
-    return next((wire for wire in WIRES.values() if f"{api_path}/".startswith(f"{wire.path}/")), by_header)
+    return next(
+        (wire for wire in WIRES.values() if f"{api_path}/".startswith(f"{wire.path}/")), wire_for_headers(headers)
+    )

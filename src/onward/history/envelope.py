@@ -10,7 +10,6 @@ from onward.core.message import MESSAGE_OVERHEAD_TOKENS
 from onward.core.tokens import estimate_tokens
 from onward.history.incoming import plain, snapshot
 from onward.wire.base import Wire
-from onward.wire.instructions import with_appendix
 from onward.wire.values import as_objects
 
 # Arguments of the SDKs that change a request without being part of its body.
@@ -49,15 +48,14 @@ class Envelope:
         if not text:
             return self
         if self._extended is None or self._extended.appendix != text:
-            self._extended = Envelope(self.wire, with_appendix(self.wire, self.given, text), text)
+            self._extended = Envelope(self.wire, self.wire.with_appendix(self.given, text), text)
         return self._extended
 
     @cached_property
     def is_cached_apart(self) -> bool:
         """Whether the provider's cache of this outlives a change to the first message. Anthropic's needs a mark."""
-        return self.wire.api != "anthropic-messages" or any(
-            "cache_control" in each for each in as_objects(self.body.get("system"))
-        )
+        is_marked = any("cache_control" in each for each in as_objects(self.body.get("system")))
+        return is_marked or not self.wire.caches_only_at_marks
 
     @cached_property
     def checksum(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -127,7 +127,7 @@ class Conversation(Journal):
             line.is_one_turn = place.is_restored or (not place.parent and is_one_turn(presented.messages))
         line.presented, line.envelope = presented, adopted
         try:
-            self._follow(line, place)
+            self._follow(line, place, pending)
         except BaseException:
             line.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
             raise
@@ -199,7 +199,7 @@ class Conversation(Journal):
         newest_first = reversed(self.log.directives)
         return [entry.through for entry in newest_first if isinstance(entry, Checkpoint) and entry.text == first.text]
 
-    def _follow(self, line: Line, place: Place) -> None:
+    def _follow(self, line: Line, place: Place, pending: list[PinChange]) -> None:
         wire, log, runs, matches = line.envelope.wire, self.log, place.runs, place.matches
         head = matches[-1].ids[-1] if matches else line.branch.head
         root = log.roots.get(head or (runs and log.child(0, runs[0].messages[0].fingerprint)) or 0)
@@ -222,15 +222,17 @@ class Conversation(Journal):
                 take_up_commands(self, run, match.ids, previous_head)
         is_from_start = len(line.branch) - sum(len(each.ids) for each in matches) == line.dropped
         if runs and is_from_start and (line.dropped or place.replaced):
-            self._take_up_slid_notes(line, place, matches[0].ids[-1], previous_head)
+            self._take_up_slid_notes(line, place, pending, matches[0].ids[-1], previous_head)
         carry_reset(self, line.branch, previous_head)
 
-    def _take_up_slid_notes(self, line: Line, place: Place, first: int, previous_head: int) -> None:
+    def _take_up_slid_notes(
+        self, line: Line, place: Place, pending: list[PinChange], first: int, previous_head: int
+    ) -> None:
         """Keep the pins whose commands slid off before a message took them up, or whose message has been edited.
 
         A window may be placed too far back, so it also keeps those of the messages that it has left.
         """
-        log, presented = self.log, {note.text for run in place.runs for note in run.notes}
+        log, presented = self.log, {note.text for note in chain(pending, *(run.notes for run in place.runs))}
         left = list(takewhile(lambda node: not line.branch.holds(node), log.ancestry(previous_head)))
         is_window = line.dropped and log.roots.get(previous_head) == log.roots[first]
         notes = typed_after(log, place.parent)

@@ -19,32 +19,30 @@ def cold_request(target: Target, instructions: str, prompt: str, cap: int, optio
     body |= {"model": target.model.id, **options}
     if traits.vendor == "openai" and traits.gpt >= (5, 6):
         body["prompt_cache_options"] = {"mode": "explicit"}
-    if wire.api == "openai-responses":
-        body["store"] = False
-    return wire.with_output_cap(body, cap)
+    return wire.with_output_cap(body | wire.unstored_options, cap)
 
 
 def reasoning(target: Target, server: ServerKind, level: str | None) -> tuple[Json, int]:
     """Return the options for a thinking level, and the output tokens to add for it. None means as little as can be."""
-    traits, api = target.model.traits, target.endpoint.wire.api
+    traits, wire = target.model.traits, target.endpoint.wire
+    takes_budget = wire.effort_options("low") is None
     wanted = None if level == "off" else level
     tokens = _THINKING_TOKENS.get(wanted or "low", _MOST_THINKING_TOKENS)
-    if api == "anthropic-messages" and traits.claude:
+    if takes_budget and traits.claude:
         options = _claude(traits, wanted, tokens)
         return options, tokens if wanted or "output_config" in options else 0
     if (target.model.settings and target.model.settings.reasoning is False) or (traits.gpt and traits.gpt < (5, 0)):
         return {}, 0
     if server in ("llama.cpp", "vllm"):
         return {"chat_template_kwargs": {"enable_thinking": bool(wanted)}}, tokens if wanted else 0
-    if api == "anthropic-messages":
+    if takes_budget:
         return {"thinking": {"type": "enabled", "budget_tokens": tokens}} if wanted else {}, tokens
     if traits.name.startswith("deepseek") and not server:
         return {"thinking": {"type": "enabled" if wanted else "disabled"}}, tokens if wanted else 0
     effort = _effort(traits, server, level)
     if not effort:
         return {}, tokens
-    options = {"reasoning": {"effort": effort}} if api == "openai-responses" else {"reasoning_effort": effort}
-    return options, 0 if effort == "none" else tokens
+    return wire.effort_options(effort) or {}, 0 if effort == "none" else tokens
 
 
 def _claude(traits: Traits, level: str | None, tokens: int) -> Json:

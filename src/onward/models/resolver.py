@@ -20,7 +20,6 @@ BUILT_IN: dict[str, tuple[Api, str]] = {
     "anthropic": ("anthropic-messages", "https://api.anthropic.com"),
     "openai": ("openai-completions", "https://api.openai.com/v1"),
 }
-ANTHROPIC_VERSION = "2023-06-01"
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -102,7 +101,7 @@ class Resolver:
             key = key or os.environ.get(f"{variable}_API_KEY", "").strip()
             if not key and not provider.base_url:
                 raise ConfigError(f"{model.ref} needs a key. Set {variable}_API_KEY.")
-            if wire and model.provider == "openai" and wire.api == "openai-responses":
+            if wire and wire.vendor == model.provider:
                 api = wire.api
         endpoint = _endpoint(WIRES[provider.api or api], self._base_url(model.provider), key, provider.headers)
         return Target(model=replace(model, server=endpoint.server), endpoint=endpoint)
@@ -125,24 +124,14 @@ class Resolver:
         return Model(provider=provider, id=model_id, settings=listed, server=self._server(provider))
 
 
-def api_root(wire: Wire, base_url: str) -> str:
-    """Return the URL that a format's paths, such as `/messages`, are appended to."""
-    base_url = base_url.rstrip("/")
-    return base_url.removesuffix("/v1") + "/v1" if wire.api == "anthropic-messages" else base_url
-
-
 def provider_headers(wire: Wire, key: str | None, extra: Mapping[str, str]) -> dict[str, str]:
     """Return the key in the header that the format expects, and the provider's configured headers."""
-    name, value = ("x-api-key", key) if wire.api == "anthropic-messages" else ("authorization", f"Bearer {key}")
-    return ({name: value} if key and value else {}) | {name.lower(): value for name, value in extra.items()}
+    return (wire.key_headers(key) if key else {}) | {name.lower(): value for name, value in extra.items()}
 
 
 def _endpoint(wire: Wire, base_url: str, key: str | None, extra: Mapping[str, str]) -> Endpoint:
-    headers = {"content-type": "application/json"}
-    if wire.api == "anthropic-messages":
-        headers["anthropic-version"] = ANTHROPIC_VERSION
-    headers |= provider_headers(wire, key, extra)
-    return Endpoint(wire=wire, url=api_root(wire, base_url) + wire.path, headers=headers, send=_send)
+    headers = {"content-type": "application/json", **wire.version_headers} | provider_headers(wire, key, extra)
+    return Endpoint(wire=wire, url=wire.api_root(base_url) + wire.path, headers=headers, send=_send)
 
 
 async def _send(request: HttpRequest) -> HttpReply:

@@ -41,14 +41,13 @@ class SdkClient:
         self._client = client
         self._in_thread = in_thread
         self._shares_loop = shares_loop
-        self._is_anthropic = "anthropic" in packages
-        self.wire = WIRES["anthropic-messages" if self._is_anthropic else "openai-completions"]
+        self.wire = next(wire for wire in WIRES.values() if wire.vendor in packages)
         """The format that this client usually speaks."""
 
     def endpoint(self, wanted: Wire) -> Endpoint:
         """Return the client's endpoint for this format, or for its usual one if it has no such endpoint."""
-        wire = wanted if wanted.api == "openai-responses" and not self._is_anthropic else self.wire
-        path = f"/v1{wire.path}" if self._is_anthropic else wire.path
+        wire = wanted if wanted.vendor == self.wire.vendor else self.wire
+        path = wire.api_root("") + wire.path
         url = str(self._client.base_url).rstrip("/") + path
         return Endpoint(wire=wire, url=url, headers={}, send=partial(self._send, url, path))
 

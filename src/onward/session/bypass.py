@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from onward.core.commands import holds_answer, parse_command
 from onward.core.entries import PinChange
 from onward.core.jsontext import Json, to_text
-from onward.core.matching.likeness import STAMP
+from onward.core.ledger.voice import STAMP
 from onward.core.state import pinned
 from onward.core.tokens import estimate_tokens
 from onward.engine.engine import Engine

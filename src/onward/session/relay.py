@@ -10,6 +10,7 @@ from onward.core.errors import ContextTooLargeError, InputError, OnwardError, ca
 from onward.core.jsontext import Json, to_bytes
 from onward.core.limits import AnswerTooLargeError, parse_body
 from onward.core.message import Message, text_part
+from onward.core.usage import Usage
 from onward.engine.engine import Engine
 from onward.engine.turn import Request, Sender, Turn
 from onward.models.http import Endpoint, HttpReply, HttpRequest, Send
@@ -19,7 +20,6 @@ from onward.session.stream import Tap
 from onward.wire.base import Wire
 from onward.wire.errors import Fault, classify
 from onward.wire.notice import NoticeStream, takes_notice, with_notice
-from onward.wire.own_reply import own_reply
 
 logger = logging.getLogger("onward")
 
@@ -74,7 +74,7 @@ class Relay:
 
     def _answer(self, request: Request, text: str) -> HttpReply:
         tokens, now = self._engine.meter.read().tokens, self._engine.conversation.clock()
-        kind, content = own_reply(self._wire, request.body, text, context_tokens=tokens, now=now)
+        kind, content = self._wire.own_reply(request.body, text, Usage(input_tokens=tokens), now)
         if self._on_reply:
             self._on_reply([Message.of("assistant", [text_part(text)], {})])
         return HttpReply.whole(200, {"content-type": kind, ACTION_HEADER: "command"}, content)

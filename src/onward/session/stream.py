@@ -28,7 +28,7 @@ class Tap:
         self._on_whole: Callable[[Json], None] | None = on_whole
         self._decoder = EventDecoder()
         self._reader = wire.stream_reader()
-        self._usage_follows = wire.api == "openai-completions"
+        self._usage_follows = wire.usage_follows_last_event
         self._held: list[bytes] = []
         self._size_bytes = 0
 

@@ -56,8 +56,7 @@ class Warm:
         spent = self._attempt.conversation.log.housekeeping
         thinking = [each.thinking_tokens for each in spent if each.route == "warm" and each.model == ref]
         thinking = thinking[-_REMEMBERED_CALLS:]
-        # Anthropic caches only up to a mark; the others cache the whole request.
-        is_marked = self._cached.turn.request.wire.api == "anthropic-messages"
+        is_marked = self._cached.turn.request.wire.caches_only_at_marks
         return Usage(
             input_tokens=seen.input_tokens + TASK_TOKENS,
             cache_read_tokens=seen.cache_read_tokens + seen.cache_write_tokens if is_marked else seen.input_tokens,

@@ -11,7 +11,7 @@ from onward.transcripts.record import Record
 from onward.transcripts.recorded import Recorded
 from onward.transcripts.request import from_messages, from_request, is_request
 from onward.transcripts.source import read_records
-from onward.wire.base import Api, Wire
+from onward.wire.base import Wire
 from onward.wire.detect import WIRES
 from onward.wire.values import as_object
 
@@ -19,11 +19,6 @@ _LOG_FORMATS = (
     ("pi/OpenClaw JSONL", pi.recognises, pi.read),
     ("Claude Code JSONL", claude_code.recognises, claude_code.read),
 )
-_API_NAMES: dict[Api, str] = {
-    "anthropic-messages": "Anthropic",
-    "openai-completions": "OpenAI Chat",
-    "openai-responses": "OpenAI Responses",
-}
 
 
 class NoMessagesError(InputError):
@@ -80,7 +75,7 @@ def _read(records: Sequence[Record], notes: list[str]) -> Transcript:
         form, (wire, body, model) = "request", from_request(records[0])
     else:
         form, (wire, body, model) = "message list", from_messages(records)
-    return Transcript(kind=f"{_API_NAMES[wire.api]} {form}", wire=wire, body=body, model=model, notes=tuple(notes))
+    return Transcript(kind=f"{wire.title} {form}", wire=wire, body=body, model=model, notes=tuple(notes))
 
 
 def _note_unread_messages(records: Sequence[Record], notes: list[str]) -> None:

@@ -1,6 +1,8 @@
 """Anthropic's Messages format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from secrets import token_hex
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -8,8 +10,8 @@ from onward.core.jsontext import Json
 from onward.core.message import Location, Media, Message, Part, Role, text_part
 from onward.core.usage import Usage
 from onward.wire import media
-from onward.wire.anthropic_stream import AnthropicStream
-from onward.wire.base import Reply, Stop, StreamReader, Tool, Wire, not_a_reply
+from onward.wire.anthropic_stream import AnthropicStream, message_events
+from onward.wire.base import Reply, Slot, Stop, StreamReader, Tool, Wire, block_slots, not_a_reply
 from onward.wire.parts import (
     content_parts,
     flatten,
@@ -22,6 +24,7 @@ from onward.wire.parts import (
     thinking_part,
     without_blank_text,
 )
+from onward.wire.sse import named_frame
 from onward.wire.values import (
     arguments_object,
     arguments_text,
@@ -56,18 +59,50 @@ _ERROR_TYPES = (
     "timeout_error",
     "overloaded_error",
 )
+# `thinking`, `top_k` and `cache_control` are no sign of this format: many Chat servers take them too.
+_OWN_OPTIONS = ("system", "stop_sequences", "anthropic_version", "output_config", "mcp_servers")
+_OWN_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "redacted_thinking", "compaction", "search_result")
 # The API refuses a failed result with no content.
 _UNEXPLAINED_ERROR = "Error"
 
 
 class AnthropicWire(Wire):
     api = "anthropic-messages"
+    title = "Anthropic"
+    vendor = "anthropic"
     path = "/messages"
     history_key = "messages"
     results_follow_calls = True
     starts_with_user = True
     instruction_roles = ()
     text_type = "text"
+    version_headers: ClassVar = {"anthropic-version": "2023-06-01"}
+    caches_only_at_marks = True
+    chat_options: ClassVar = {"cache_control": {"type": "ephemeral"}}
+    needs_output_cap = True
+
+    def api_root(self, base_url: str) -> str:
+        return base_url.rstrip("/").removesuffix("/v1") + "/v1"
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return {"x-api-key": key}
+
+    def shows_in_message(self, message: Json) -> bool:
+        return any(
+            block.get("type") in _OWN_BLOCKS or "source" in block or isinstance(block.get("thinking"), str)
+            for block in as_objects(message.get("content"))
+        )
+
+    def shows_in_envelope(self, body: Json) -> bool:
+        tools = as_objects(body.get("tools"))
+        return (
+            any(body.get(key) is not None for key in _OWN_OPTIONS)
+            or any("input_schema" in tool or ("name" in tool and tool.get("type") != "function") for tool in tools)
+            or as_object(body.get("tool_choice")).get("type") in ("auto", "any", "tool", "none")
+        )
+
+    def with_appendix(self, envelope: Json, text: str) -> Json:
+        return envelope | {"system": self._appended(envelope.get("system"), text)}
 
     def instructions(self, envelope: Json) -> list[str]:
         return [part.text for part in content_parts(envelope, _read_block, "system") if part.text]
@@ -171,6 +206,32 @@ class AnthropicWire(Wire):
 
     def stream_reader(self) -> StreamReader:
         return AnthropicStream()
+
+    def output_formats(self, body: Json) -> list[object]:
+        return [as_object(body.get("output_config")).get("format"), body.get("output_format")]
+
+    def reply_slots(self, body: Json) -> Iterator[Slot]:
+        return block_slots(body.get("content"))
+
+    def event_slots(self, event: Json) -> Iterator[Slot]:
+        return block_slots([event.get("content_block"), event.get("delta")])
+
+    def own_body(self, request: Json, text: str, usage: Usage, now: int) -> Json:
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        counts = {"input_tokens": usage.input_tokens - read - written, "output_tokens": usage.output_tokens}
+        return {
+            "id": f"msg_{token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": as_text(request.get("model")),
+            "content": [{"type": "text", "text": text}],
+            "stop_reason": "end_turn",
+            "stop_sequence": None,
+            "usage": counts | {"cache_creation_input_tokens": written, "cache_read_input_tokens": read},
+        }
+
+    def own_frames(self, body: Json, request: Json) -> Iterator[bytes]:
+        return map(named_frame, message_events(body))
 
     def error_body(self, message: str, code: str) -> Json:
         # The format has no field for a code, and clients know only its own types.

@@ -1,4 +1,6 @@
-"""Rebuilds an Anthropic message from its stream."""
+"""An Anthropic message as a stream: rebuilding it, and writing it."""
+
+from collections.abc import Iterator
 
 from onward.core.jsontext import Json
 from onward.wire.base import StreamReader
@@ -53,3 +55,14 @@ def _finish(block: Json) -> Json:
     if arguments := as_text(block.pop("partial_json", None)):
         block["input"] = arguments_object(arguments)
     return block
+
+
+def message_events(message: Json) -> Iterator[Json]:
+    [block] = message["content"]
+    stop = {key: message[key] for key in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None}}
+    yield {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}}
+    yield {"type": "content_block_delta", "index": 0, "delta": block | {"type": "text_delta"}}
+    yield {"type": "content_block_stop", "index": 0}
+    yield {"type": "message_delta", "delta": stop, "usage": message["usage"]}
+    yield {"type": "message_stop"}

@@ -1,14 +1,15 @@
 """What every provider format can do. Nothing here changes its arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from onward.core.boot import FRAME
 from onward.core.errors import InputError
-from onward.core.jsontext import Json
+from onward.core.jsontext import Json, to_bytes
 from onward.core.limits import check_message_count
 from onward.core.message import Location, Media, Message, Part, Role, text_part
 from onward.core.usage import Usage
@@ -18,6 +19,8 @@ from onward.wire.values import arguments_object, as_object, as_objects, as_text,
 
 Api = Literal["anthropic-messages", "openai-completions", "openai-responses"]
 Stop = Literal["complete", "cut_short", "refused", "tool_call", "other"]
+Slot = tuple[Json, str]
+"""An object that may hold an answer's text, and the key of that text."""
 
 
 class Reply(Struct, frozen=True, kw_only=True):
@@ -71,7 +74,11 @@ class StreamReader(ABC):
 
 
 class Wire(ABC):
+    """One provider format. The rest of Onward asks it, and never tests for a format by name."""
+
     api: ClassVar[Api]
+    title: ClassVar[str]
+    vendor: ClassVar[str]
     path: ClassVar[str]
     """The endpoint, below the API's `/v1`."""
     history_key: ClassVar[str]
@@ -82,6 +89,34 @@ class Wire(ABC):
     """The roles that count as instructions at the head of the history."""
     text_type: ClassVar[str]
     """The type of a text block that a client writes."""
+    version_headers: ClassVar[Mapping[str, str]] = {}
+    """What every request must say of the API's version."""
+    caches_only_at_marks: ClassVar[bool] = False
+    """Whether a request is cached only up to its marks, and not whole."""
+    usage_follows_last_event: ClassVar[bool] = False
+    """Whether a stream reports its usage after the event that finishes the answer."""
+    repeating_events: ClassVar[tuple[str, ...]] = ()
+    """The types of the events that carry the answer's text again, whole."""
+    unstored_options: ClassVar[Json] = {}
+    """What keeps the provider from storing a call."""
+    chat_options: ClassVar[Json] = {}
+    """What Onward's own chat must ask for, to get usage, caching and thinking that it can send back."""
+    needs_output_cap: ClassVar[bool] = False
+
+    def api_root(self, base_url: str) -> str:
+        """Return the URL that `path` is appended to."""
+        return base_url.rstrip("/")
+
+    def key_headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"}
+
+    def shows_in_message(self, message: Json) -> bool:
+        """Whether a message is made of something that only this format has."""
+        return False
+
+    def shows_in_envelope(self, body: Json) -> bool:
+        """Whether a request has options or tools that only this format has."""
+        return False
 
     def split(self, body: Json) -> tuple[Json, list[Json]]:
         """Return the envelope and the history. Leading instructions stay in the envelope, under `history_key`."""
@@ -114,6 +149,23 @@ class Wire(ABC):
     @abstractmethod
     def envelope(self, instructions: Sequence[str], tools: Sequence[Tool]) -> Json:
         """Write an envelope with no model and no options."""
+
+    def with_appendix(self, envelope: Json, text: str) -> Json:
+        """Add Onward's own text to the last instructions, since some chat templates read only one system message."""
+        *earlier, last = envelope.get(self.history_key) or [{"role": "system"}]
+        return envelope | {self.history_key: [*earlier, last | {"content": self._appended(last.get("content"), text)}]}
+
+    def _appended(self, content: object, text: str) -> object:
+        """A loop that keeps what it was given brings back an earlier workspace, which this one replaces."""
+        if isinstance(content, list | tuple):
+            kept = [block for block in content if not FRAME.fullmatch(str(as_object(block).get("text")))]
+            return [*kept, self.text_block(text)]
+        given = FRAME.sub("", content) if isinstance(content, str) else ""
+        return f"{given}\n\n{text}" if given else text
+
+    def effort_options(self, effort: str) -> Json | None:
+        """Return what asks for a reasoning effort, or None if the format takes a budget of tokens instead."""
+        return None
 
     @abstractmethod
     def read(self, payload: Json) -> Message: ...
@@ -234,8 +286,38 @@ class Wire(ABC):
     def stream_reader(self) -> StreamReader: ...
 
     @abstractmethod
+    def output_formats(self, body: Json) -> list[object]:
+        """Return the values of the options by which a request can ask for a structured answer."""
+
+    @abstractmethod
+    def reply_slots(self, body: Json) -> Iterator[Slot]: ...
+
+    @abstractmethod
+    def event_slots(self, event: Json) -> Iterator[Slot]: ...
+
+    @abstractmethod
+    def own_body(self, request: Json, text: str, usage: Usage, now: int) -> Json:
+        """Write an answer of Onward's own as the provider would have."""
+
+    @abstractmethod
+    def own_frames(self, body: Json, request: Json) -> Iterator[bytes]:
+        """Write what `own_body` returned as a stream."""
+
+    def own_reply(self, request: Json, text: str, usage: Usage, now: float) -> tuple[str, bytes]:
+        """Return the content type and the content. Clients show the input count as their context gauge."""
+        body = self.own_body(request, text, usage, int(now))
+        if request.get("stream"):
+            return "text/event-stream", b"".join(self.own_frames(body, request))
+        return "application/json", to_bytes(body)
+
+    @abstractmethod
     def error_body(self, message: str, code: str) -> Json:
         """Write a rejection of Onward's own in the provider's shape."""
+
+
+def block_slots(blocks: object) -> Iterator[Slot]:
+    kinds = ("text", "text_delta", "output_text")
+    return ((block, "text") for block in as_objects(blocks) if block.get("type") in kinds)
 
 
 def not_a_reply(body: object, expected: str) -> InputError:

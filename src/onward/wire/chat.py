@@ -1,14 +1,16 @@
 """OpenAI's Chat Completions format, with the additions of the servers that imitate it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from secrets import token_hex
+from typing import ClassVar
 
 from onward.core.jsontext import Json
 from onward.core.message import Location, Media, Message, Part, Role, text_part
 from onward.core.usage import Usage
 from onward.wire import media, openai
-from onward.wire.base import Reply, Stop, StreamReader, Tool, not_a_reply
-from onward.wire.chat_stream import ChatStream
+from onward.wire.base import Reply, Slot, Stop, StreamReader, Tool, block_slots, not_a_reply
+from onward.wire.chat_stream import ChatStream, completion_frames
 from onward.wire.parts import (
     blocks_of,
     content_parts,
@@ -41,6 +43,9 @@ _STOPS: dict[str, Stop] = {
     "tool_calls": "tool_call",
     "function_call": "tool_call",
 }
+_OWN_OPTIONS = ("max_completion_tokens", "stream_options", "response_format", "reasoning_effort", "functions", "stop")
+_OWN_BLOCKS = ("image_url", "input_audio", "file", "refusal")
+_OWN_FIELDS = ("tool_calls", "function_call", "reasoning_content", "reasoning_details")
 _CAP_KEYS = ("max_completion_tokens", "max_tokens")
 # gpt-oss runs on other servers, some of which know only `max_tokens`.
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|codex-|o\d+(-|:|$))")
@@ -54,10 +59,31 @@ _RESULT_MEDIA_FOLLOWS = "[The attachments of this result are in the next user me
 
 class ChatWire(openai.OpenAIWire):
     api = "openai-completions"
+    title = "OpenAI Chat"
     path = "/chat/completions"
     history_key = "messages"
     results_follow_calls = True
     text_type = "text"
+    usage_follows_last_event = True
+    chat_options: ClassVar = {"stream_options": {"include_usage": True}}
+
+    def shows_in_message(self, message: Json) -> bool:
+        if message.get("role") in ("tool", "function", "developer") or any(map(message.get, _OWN_FIELDS)):
+            return True
+        return any(block.get("type") in _OWN_BLOCKS for block in as_objects(message.get("content")))
+
+    def shows_in_envelope(self, body: Json) -> bool:
+        history = body.get("messages")
+        first = as_object(history[0]) if isinstance(history, list) and history else {}
+        return (
+            any(body.get(key) is not None for key in _OWN_OPTIONS)
+            or any("function" in tool for tool in as_objects(body.get("tools")))
+            or isinstance(body.get("tool_choice"), str)
+            or first.get("role") in self.instruction_roles
+        )
+
+    def effort_options(self, effort: str) -> Json:
+        return {"reasoning_effort": effort}
 
     def tools(self, envelope: Json) -> list[Tool]:
         legacy = [openai.read_function(function, function) for function in as_objects(envelope.get("functions"))]
@@ -166,6 +192,37 @@ class ChatWire(openai.OpenAIWire):
 
     def stream_reader(self) -> StreamReader:
         return ChatStream()
+
+    def output_formats(self, body: Json) -> list[object]:
+        return [body.get("response_format")]
+
+    def reply_slots(self, body: Json) -> Iterator[Slot]:
+        return _choice_slots(body, "message")
+
+    def event_slots(self, event: Json) -> Iterator[Slot]:
+        return _choice_slots(event, "delta")
+
+    def own_body(self, request: Json, text: str, usage: Usage, now: int) -> Json:
+        message = {"role": "assistant", "content": text, "refusal": None}
+        return {
+            "id": f"chatcmpl-{token_hex(15)}",
+            "object": "chat.completion",
+            "created": now,
+            "model": as_text(request.get("model")),
+            "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}],
+            "usage": openai.write_usage(usage, "prompt_tokens", "completion_tokens"),
+        }
+
+    def own_frames(self, body: Json, request: Json) -> Iterator[bytes]:
+        return completion_frames(body, request)
+
+
+def _choice_slots(body: Json, key: str) -> Iterator[Slot]:
+    for choice in as_objects(body.get("choices")):
+        if not choice.get("index"):
+            message = as_object(choice.get(key))
+            yield message, "content"
+            yield from block_slots(message.get("content"))
 
 
 def _read_tool(tool: Json) -> Tool:

@@ -1,10 +1,12 @@
-"""Rebuilds a chat completion from its chunks. Only the first choice is followed."""
+"""A chat completion as chunks: rebuilding it, and writing it. Only the first choice is followed."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from onward.core.jsontext import Json
 from onward.wire.base import StreamReader
 from onward.wire.draft import Draft
+from onward.wire.sse import data_frame
 from onward.wire.values import as_count, as_object, as_objects, as_text, without
 
 _GROWING = ("refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data")
@@ -78,3 +80,14 @@ def _join_fragments(fragments: list[Json]) -> list[Json]:
             draft.merge(fragment)
         joined.append(draft.value())
     return joined
+
+
+def completion_frames(completion: Json, request: Json) -> Iterator[bytes]:
+    chunk = {key: completion[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    message = completion["choices"][0]["message"]
+    steps = [(message | {"content": ""}, None), ({"content": message["content"]}, None), ({}, "stop")]
+    for delta, reason in steps:
+        yield data_frame(chunk | {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]})
+    if as_object(request.get("stream_options")).get("include_usage"):
+        yield data_frame(chunk | {"choices": [], "usage": completion["usage"]})
+    yield b"data: [DONE]\n\n"

@@ -54,7 +54,7 @@ class _Conversion:
     def __init__(self, source: Wire, target: Wire, instructions: list[str]) -> None:
         self.instructions = instructions
         self._target = target
-        self._shares_files = "anthropic-messages" not in (source.api, target.api)
+        self._shares_files = source.vendor == target.vendor
         self._turns: list[_Turn] = []
         self._call_ids: set[str] = set()
         # For each id in the source: the latest turn that used it, and the new ids of its calls that await a result.

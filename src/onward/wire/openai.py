@@ -15,6 +15,7 @@ CUSTOM_CALL = "custom_tool_call"
 
 
 class OpenAIWire(Wire):
+    vendor = "openai"
     starts_with_user = False
     instruction_roles = ("system", "developer")
 
@@ -89,3 +90,14 @@ def read_usage(reported: Json, input_key: str, output_key: str) -> Usage | None:
         cache_write_tokens=as_count(details.get("cache_write_tokens")),
     )
     return usage if usage != Usage() else None
+
+
+def write_usage(usage: Usage, input_key: str, output_key: str) -> Json:
+    cached = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        input_key: usage.input_tokens,
+        f"{input_key}_details": cached,
+        output_key: usage.output_tokens,
+        f"{output_key}_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }

@@ -1,17 +1,22 @@
 """OpenAI's Responses format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from secrets import token_hex
+from typing import ClassVar
 
 from onward.core.jsontext import Json
 from onward.core.message import Media, Message, Part, Role
+from onward.core.usage import Usage
 from onward.wire import media, openai
-from onward.wire.base import Reply, Stop, StreamReader, Tool, not_a_reply
+from onward.wire.base import Reply, Slot, Stop, StreamReader, Tool, block_slots, not_a_reply
 from onward.wire.parts import says_nothing, without_blank_text
 from onward.wire.responses_items import CALLS, TEXT_TYPES, item_type, read_item
-from onward.wire.responses_stream import ResponsesStream
+from onward.wire.responses_stream import ResponsesStream, response_events
+from onward.wire.sse import named_frame
 from onward.wire.values import as_count, as_object, as_objects, as_text, without, without_empty, without_nulls
 
 _MIN_CAP_TOKENS = 16
+_OWN_OPTIONS = ("input", "instructions", "previous_response_id", "conversation", "max_output_tokens")
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "computer_use_preview")
 # A computer call can be answered only with a screenshot. This one is a single white pixel.
 _BLANK_SCREENSHOT = (
@@ -21,10 +26,30 @@ _BLANK_SCREENSHOT = (
 
 class ResponsesWire(openai.OpenAIWire):
     api = "openai-responses"
+    title = "OpenAI Responses"
     path = "/responses"
     history_key = "input"
     results_follow_calls = False
     text_type = "input_text"
+    repeating_events = (
+        *(f"response.{part}.done" for part in ("output_text", "content_part", "output_item")),
+        *(f"response.{ending}" for ending in ("completed", "incomplete", "failed")),
+    )
+    unstored_options: ClassVar = {"store": False}
+    chat_options: ClassVar = {"store": False, "include": ["reasoning.encrypted_content"]}
+
+    def shows_in_envelope(self, body: Json) -> bool:
+        has_own_option = any(key in body for key in _OWN_OPTIONS) or isinstance(body.get("prompt"), dict)
+        return body.get("messages") is None and has_own_option
+
+    def with_appendix(self, envelope: Json, text: str) -> Json:
+        # Where instructions are messages, the field would go before them and change the whole cached prefix.
+        if envelope.get("instructions") or not (envelope.get("input") and envelope["input"][-1].get("content")):
+            return envelope | {"instructions": self._appended(envelope.get("instructions"), text)}
+        return super().with_appendix(envelope, text)
+
+    def effort_options(self, effort: str) -> Json:
+        return {"reasoning": {"effort": effort}}
 
     def _history(self, body: Json) -> object:
         history = body.get("input")
@@ -139,6 +164,45 @@ class ResponsesWire(openai.OpenAIWire):
 
     def stream_reader(self) -> StreamReader:
         return ResponsesStream()
+
+    def output_formats(self, body: Json) -> list[object]:
+        return [as_object(body.get("text")).get("format")]
+
+    def reply_slots(self, body: Json) -> Iterator[Slot]:
+        for item in as_objects(body.get("output")):
+            if item.get("type") == "message":
+                yield from block_slots(item.get("content"))
+
+    def event_slots(self, event: Json) -> Iterator[Slot]:
+        if event.get("type") == "response.output_text.delta":
+            yield event, "delta"
+        elif event.get("type") == "response.output_text.done":
+            yield event, "text"
+        elif event.get("type") in self.repeating_events:
+            yield from block_slots([event.get("part")])
+            yield from self.reply_slots({"output": [event.get("item")]})
+            yield from self.reply_slots(as_object(event.get("response")))
+
+    def own_body(self, request: Json, text: str, usage: Usage, now: int) -> Json:
+        part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        # The API takes an item back only if its id starts with `msg` and has at most 64 characters.
+        item = {"id": f"msg_{token_hex(25)}", "type": "message", "role": "assistant", "status": "completed"}
+        defaults = {"model": "", "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+        return {
+            "id": f"resp_{token_hex(25)}",
+            "object": "response",
+            "created_at": now,
+            "status": "completed",
+            "error": None,
+            "incomplete_details": None,
+            **defaults,
+            **without_nulls({key: request.get(key) for key in defaults}),
+            "output": [item | {"content": [part]}],
+            "usage": openai.write_usage(usage, "input_tokens", "output_tokens"),
+        }
+
+    def own_frames(self, body: Json, request: Json) -> Iterator[bytes]:
+        return map(named_frame, response_events(body))
 
 
 def _read_tool(tool: Json) -> Tool:

@@ -1,4 +1,6 @@
-"""Rebuilds a Responses result from its stream."""
+"""A Responses result as a stream: rebuilding it, and writing it."""
+
+from collections.abc import Iterator
 
 from onward.core.jsontext import Json
 from onward.wire.base import StreamReader
@@ -97,3 +99,23 @@ class ResponsesStream(StreamReader):
         """Clients replay an item as it was when done, and the last event may lack its encrypted reasoning."""
         item = self._known_as.get(as_text(fields.get("id")))
         return fields | without_nulls(item.fields) if item and item.is_done else fields
+
+
+def response_events(response: Json) -> Iterator[Json]:
+    [item] = response["output"]
+    [part] = item["content"]
+    opening: Json = {"response": response | {"status": "in_progress", "output": [], "usage": None}}
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    events: dict[str, Json] = {
+        "created": opening,
+        "in_progress": opening,
+        "output_item.added": {"output_index": 0, "item": item | {"status": "in_progress", "content": []}},
+        "content_part.added": place | {"part": part | {"text": ""}},
+        "output_text.delta": place | {"delta": part["text"], "logprobs": []},
+        "output_text.done": place | {"text": part["text"], "logprobs": []},
+        "content_part.done": place | {"part": part},
+        "output_item.done": {"output_index": 0, "item": item},
+        "completed": {"response": response},
+    }
+    for number, (kind, fields) in enumerate(events.items()):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}

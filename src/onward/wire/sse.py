@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 
-from onward.core.jsontext import Json
+from onward.core.jsontext import Json, to_bytes
 from onward.wire.values import parse
 
 
@@ -36,3 +36,11 @@ class EventDecoder:
         event = parse(b"\n".join(self._data).decode(errors="replace"))
         self._data.clear()
         return event if isinstance(event, dict) else None
+
+
+def data_frame(event: Json) -> bytes:
+    return b"data: " + to_bytes(event) + b"\n\n"
+
+
+def named_frame(event: Json) -> bytes:
+    return f"event: {event['type']}\n".encode() + data_frame(event)

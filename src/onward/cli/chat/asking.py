@@ -11,7 +11,7 @@ from onward.wire.values import without
 SYSTEM = "You are a helpful assistant in a terminal chat."
 TOOLS = "tools"
 
-_ANTHROPIC_OUTPUT_TOKENS = 16_000
+_OUTPUT_TOKENS = 16_000
 # The fields that a server may not know, and how it says so.
 _OPTIONAL = {
     "stream_options": re.compile("stream_options"),
@@ -31,13 +31,9 @@ class Asking:
         model, wire = target.model, target.endpoint.wire
         body = wire.envelope([SYSTEM], []) | {"model": model.id, "stream": True, TOOLS: self._toolbox.definitions(wire)}
         cap = self._caps.get(model.ref) or (model.settings and model.settings.max_tokens)
-        if wire.api == "anthropic-messages":
-            body["cache_control"], cap = {"type": "ephemeral"}, cap or _ANTHROPIC_OUTPUT_TOKENS
-        elif wire.api == "openai-completions":
-            body["stream_options"] = {"include_usage": True}
-        else:
-            body |= {"store": False, "include": ["reasoning.encrypted_content"]}
-        body = without(body, self._refused.get(model.ref, ()))
+        if wire.needs_output_cap:
+            cap = cap or _OUTPUT_TOKENS
+        body = without(body | wire.chat_options, self._refused.get(model.ref, ()))
         return wire.with_output_cap(body, cap) if cap else body
 
     def concede(self, target: Target, fault: Fault) -> str | None:

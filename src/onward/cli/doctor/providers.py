@@ -10,7 +10,7 @@ from onward.config import Config
 from onward.core.errors import ConfigError
 from onward.models.catalog import Model
 from onward.models.http import Endpoint, HttpReply, HttpRequest, UpstreamError, origin
-from onward.models.resolver import Resolver, api_root
+from onward.models.resolver import Resolver
 from onward.models.server import Limits, Servers
 from onward.models.upstream import send_once
 from onward.wire.detect import WIRES
@@ -44,7 +44,7 @@ async def _check(config: Config, name: str, models: Iterable[Model]) -> list[Fin
 async def check_upstream(url: str) -> list[Finding]:
     """Check a running gateway's --upstream, and the windows of the first models that it lists."""
     wire = WIRES["openai-completions"]
-    endpoint = Endpoint(wire=wire, url=api_root(wire, url) + wire.path, headers={}, send=send_once)
+    endpoint = Endpoint(wire=wire, url=wire.api_root(url) + wire.path, headers={}, send=send_once)
     access, listed = await _access("upstream", endpoint, "--upstream")
     models = [Model(provider="upstream", id=name) for name in listed[:_UPSTREAM_MODELS]]
     return [access, *await _windows(endpoint, models)]

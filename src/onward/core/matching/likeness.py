@@ -5,10 +5,9 @@ import re
 from contextlib import suppress
 
 from onward.core.frames import OMITTED
-from onward.core.ledger.voice import split_relayed, without_context, wrapped_blocks
+from onward.core.ledger.voice import STAMP, split_relayed, without_context, wrapped_blocks
 from onward.core.message import Message, Part
 
-STAMP = re.compile(r"^\[(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] ?", re.MULTILINE)
 _STUB_CHARACTERS = 200
 _SHARED_CHARACTERS = 20
 _INLINE_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from onward.core.commands import read_answer
 from onward.core.entries import Call
 from onward.core.held import Load
+from onward.core.ledger.voice import is_own_summary
 from onward.core.log import Branch, Log
 from onward.core.matching.align import Aligner, Match
 from onward.core.matching.likeness import words
-from onward.core.matching.own_summary import is_own_summary
 from onward.core.matching.runs import Run
 from onward.core.message import Message
 
@@ -88,7 +88,8 @@ class Placer:
         self._is_full_window = not past.has_same_start and self._length >= self._last_length()
         is_awaited = bool(self._dropped) or log.has_command_after(past.head) or any(map(read_answer, messages[:1]))
         is_awaited |= self._is_full_window and not self._was_one_turn
-        self._follows_command = is_awaited and not any(run.is_reply for run in runs) and any(map(read_answer, messages))
+        opens_with_command = any(map(read_answer, messages[:2]))
+        self._follows_command = is_awaited and opens_with_command and not any(run.is_reply for run in runs)
 
     def from_root(self) -> Place:
         return Place(0, self._runs, Aligner(self._log, self._load, self._runs).walk(0))
@@ -147,7 +148,7 @@ class Placer:
 
     def _is_better(self, slid: Place, rival: Place) -> bool:
         if len(slid.matches) == len(rival.matches):
-            return self._reaches_head(slid)
+            return self._reaches_head(slid) and not (rival.matches and self._reaches_head(rival))
         return len(slid.matches) > len(rival.matches)
 
     def _began_apart(self, place: Place) -> bool:
@@ -170,11 +171,19 @@ class Placer:
         near = list(self._parents_near_head(runs))
         for parent in dict.fromkeys([*near, *aligner.likely_parents()]):
             place = Place(parent, runs, aligner.walk(parent), has_slid=True)
+            if place.matches and self._begins_elsewhere(place):
+                continue
             if place.matches and self._is_better(place, best) and self._is_credible(place, is_near=parent in near):
                 best = place
                 if self._is_settled(best):
                     break
         return best if best.matches else None
+
+    def _begins_elsewhere(self, place: Place) -> bool:
+        """Whether what looks like a note in front of the first run is really one of the stored messages there."""
+        first = place.matches[0]
+        nearby = {self._log.nodes[node].fingerprint for node in (place.parent, *first.ids) if node}
+        return any(note.fingerprint in nearby for note in first.asides.get(-1, ()))
 
     def _parents_near_head(self, runs: list[Run]) -> Iterator[int]:
         """Yield where the history would begin if its last reply were the main line's, or one near that."""

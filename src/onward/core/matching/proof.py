@@ -14,10 +14,9 @@ from msgspec import Struct
 
 from onward.core.commands import read_answer
 from onward.core.held import Load
-from onward.core.ledger.voice import user_voice
+from onward.core.ledger.voice import is_own_summary, user_voice
 from onward.core.log import Log
 from onward.core.matching.likeness import gist, is_alike, same_tools, words
-from onward.core.matching.own_summary import is_own_summary
 from onward.core.message import Message
 
 PROOF = 24

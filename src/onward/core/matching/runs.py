@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from onward.core.commands import Command, command_in, note_of, read_answer, without_command
 from onward.core.entries import Pin, PinChange
 from onward.core.jsontext import to_bytes
-from onward.core.ledger.voice import RUNTIME_CONTEXT_END, RUNTIME_CONTEXT_START, user_voice
+from onward.core.ledger.voice import is_transient, user_voice
 from onward.core.message import Message
 from onward.core.view import ACKNOWLEDGEMENT, Writer
 
@@ -32,8 +32,7 @@ def durable_length(messages: Sequence[Message]) -> int:
     """Leave out trailing messages that a client sends once and never again."""
     end = len(messages)
     while end > 1 and messages[end - 1].role == "user" and not messages[end - 1].has("result"):
-        text = messages[end - 1].text.strip()
-        if not (text.startswith(RUNTIME_CONTEXT_START) and text.endswith(RUNTIME_CONTEXT_END)):
+        if not is_transient(messages[end - 1].text.strip()):
             break
         end -= 1
     return end

@@ -7,8 +7,7 @@ from onward.config.schema import RecallSettings
 from onward.core.entries import Recall
 from onward.core.errors import InputError, cause_of
 from onward.core.ledger.secrets import Secrets
-from onward.core.ledger.voice import user_voice
-from onward.core.matching.likeness import STAMP
+from onward.core.ledger.voice import STAMP, user_voice
 from onward.core.recall import render
 from onward.core.recall.context import Context, out_of_context
 from onward.core.recall.gate import Gate, look_up

@@ -58,7 +58,7 @@ class Cache:
         """Return a request's input usage. An entry lasts from the start of the last request that used it."""
         traits, prefixes = traits_of(body["model"]), prompt.prefixes
         total, smallest = round(prefixes[-1].tokens), _smallest_prefix(traits)
-        lifetime, is_marked = wire.cache_seconds(body), wire.api == "anthropic-messages"
+        lifetime, is_marked = wire.cache_seconds(body), wire.caches_only_at_marks
         is_off = lifetime is None if is_marked else body.get("prompt_cache_options") == {"mode": "explicit"}
         if is_off or total < smallest:
             return Usage(input_tokens=total)

@@ -8,9 +8,8 @@ from itertools import count
 from msgspec.structs import replace
 
 from onward.config import AgentSettings, Config
-from onward.core.jsontext import Json, to_bytes
+from onward.core.jsontext import to_bytes
 from onward.core.tokens import estimate_tokens
-from onward.core.usage import Usage
 from onward.models.catalog import Model
 from onward.models.http import Endpoint, HttpReply, HttpRequest
 from onward.models.resolver import Resolver, Target
@@ -19,7 +18,6 @@ from onward.offline.replay.cache import Cache, Prompt
 from onward.offline.replay.scenario import filler
 from onward.wire.base import Wire
 from onward.wire.detect import WIRES, wire_for_path
-from onward.wire.own_reply import own_reply
 
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 2, 60
 _TOKENS_PER_WORD = 1.2
@@ -58,8 +56,7 @@ class Provider:
         future = asyncio.get_running_loop().create_future()
         self.answers.append((self.now + FIRST_TOKEN_SECONDS + output / TOKENS_PER_SECOND, future))
         await future
-        _, content = own_reply(wire, body, text, context_tokens=0, now=self.now)
-        return HttpReply.whole(200, {}, to_bytes(json.loads(content) | {"usage": _written(usage, wire)}))
+        return HttpReply.whole(200, {}, to_bytes(wire.own_body(body, text, usage, int(self.now))))
 
     def _answer(self, task: str) -> str:
         """Write as much as the task allows. With neither a summary nor notes to write, it is an audit."""
@@ -89,13 +86,3 @@ class SimulatedResolver(Resolver):
             return Target(model=model, endpoint=conversation.endpoint)
         api = WIRES["anthropic-messages" if model.traits.claude else "openai-completions"]
         return Target(model=model, endpoint=self._provider.endpoint(api))
-
-
-def _written(usage: Usage, wire: Wire) -> Json:
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    if wire.api == "anthropic-messages":
-        cached = {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
-        return {"input_tokens": usage.input_tokens - read - written, "output_tokens": usage.output_tokens, **cached}
-    given, output = ("prompt", "completion") if wire.api == "openai-completions" else ("input", "output")
-    details = {f"{given}_tokens_details": {"cached_tokens": read, "cache_write_tokens": written}}
-    return {f"{given}_tokens": usage.input_tokens, f"{output}_tokens": usage.output_tokens, **details}

@@ -15,7 +15,6 @@ from onward.models.catalog import Model
 from onward.transcripts import Transcript
 from onward.transcripts.recorded import Recorded
 from onward.wire.base import Wire
-from onward.wire.instructions import with_appendix
 
 ROUND_SECONDS, TURN_SECONDS = 10, 60
 _START = 1_800_000_000.0
@@ -54,8 +53,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
         if first := next((step for step in steps if step.billed), None):
             known = Envelope(wire, envelope).tokens + sum(each.text_tokens for each in messages[: first.start])
             assumed = max(int((first.billed or Usage()).input_tokens - known * scale), 0)
-        envelope = with_appendix(wire, envelope, filler(int(assumed / scale))) if assumed else envelope
-        if wire.api == "anthropic-messages" and "cache_control" not in envelope:
+        envelope = wire.with_appendix(envelope, filler(int(assumed / scale))) if assumed else envelope
+        if wire.caches_only_at_marks and "cache_control" not in envelope:
             envelope = _with_marks(envelope)
         return cls(
             wire=wire,
