@@ -49,22 +49,22 @@ def without_expiry(scenario):
     return replace(scenario, envelope=json.loads(lasting))
 
 
-async def play_all(scenario, budget):
+def play_all(scenario, budget):
     # contextTokens includes room for the reply, and the peers' triggers do not.
     window = budget and budget + min(budget // 3, DEFAULT_RESERVE_TOKENS)
     results = [
-        await play(f"Onward {strategy}", scenario, Config(), "main", with_compaction(window, strategy=strategy))
+        play(f"Onward {strategy}", scenario, Config(), "main", with_compaction(window, strategy=strategy))
         for strategy in ("window", "economy")
     ]
-    return results + [await play_peer(name, scenario, budget) for name in PEERS]
+    return results + [asyncio.run(play_peer(name, scenario, budget)) for name in PEERS]
 
 
-async def full_window(scenario, uncut):
+def full_window(scenario, uncut):
     """Return the bill for using all of a window: nothing is pruned, and nothing is cut until it is full."""
     if peak(uncut) <= WINDOW:
         return uncut.total_usd
     settings = AgentSettings.model_validate({"contextTokens": WINDOW, "contextPruning": {"mode": "off"}})
-    return (await play("full window", scenario, Config(), "main", settings)).total_usd
+    return play("full window", scenario, Config(), "main", settings).total_usd
 
 
 def peak(result):
@@ -101,15 +101,15 @@ def verdict(economy, full_usd):
     )
 
 
-async def report(title, scenario, budget):
+def report(title, scenario, budget):
     uncut, _ = uncompacted(scenario)
-    defaults, equal = await play_all(scenario, None), await play_all(scenario, budget)
+    defaults, equal = play_all(scenario, None), play_all(scenario, budget)
     rows = [("", *HEADINGS.split("|")), row(uncut, uncut, "")]
     for heading, results in (("At defaults", defaults), (f"At {budget:,} tokens", equal)):
         rows += [(heading, *[""] * (len(rows[0]) - 1)), *(row(each, uncut) for each in results)]
     print(f"\n{title}\n{table(rows, '<' + '>' * (len(rows[0]) - 1))}")
     if len(scenario.steps) >= LONG_SESSION_CALLS:
-        print(verdict(defaults[1], await full_window(scenario, uncut)), flush=True)
+        print(verdict(defaults[1], full_window(scenario, uncut)), flush=True)
     else:
         print(f"The targets are for sessions of {LONG_SESSION_CALLS} calls or more.", flush=True)
 
@@ -129,8 +129,8 @@ def main():
         except InputError as error:
             parser.exit(1, f"{path.name}: {error}\n")
         title = f"{path.name}: {len(scenario.steps)} calls, {scenario.assumed_tokens:,} tokens of instructions assumed"
-        asyncio.run(report(f"{title}, recorded times", scenario, options.budget))
-        asyncio.run(report(f"{title}, no cache expiry", without_expiry(scenario), options.budget))
+        report(f"{title}, recorded times", scenario, options.budget)
+        report(f"{title}, no cache expiry", without_expiry(scenario), options.budget)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ class Replay:
         self.provider, self.gateway = provider, gateway
         self.history, self.reply, self.counts = [], "", Counter()
         provider.respond = self.respond
-        gateway.switchboard._clock = self.clock = Clock()  # So that passages carry the conversation's own dates.
+        gateway.sessions.pool.clock = self.clock = Clock()  # So that passages carry the conversation's own dates.
 
     def respond(self, call):
         if not is_summary(call):

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from onward.store import store
 from tests.fake import FakeProvider
+from tests.guards import no_task_outlives_its_owner, store_calls_stay_off_the_loop  # noqa: F401
 from tests.store.cluster import Cluster, missing_postgres
 from tests.support import answer
 

@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
+from tests.cli.test_sessions_cli import figures
 from tests.fake import FakeProvider, Say
 from tests.gateway.conftest import serve  # noqa: F401
-from tests.people.support import on_page
+from tests.session.people.support import on_page
 from tests.support import CHAT, MESSAGES, MODELS, SUMMARY, is_summary, prose
-from tests.test_sessions_cli import figures
 
 OWN_SUMMARY = "Pi has read some logs."
 

@@ -34,7 +34,15 @@ __all__ = [
     "wrap",
 ]
 
-_MODULES = ("core.errors", "core.pruning", "summary.custom", "session.session", "integrations.sdk")
+_MODULES = (
+    "core.errors",
+    "core.pruning",
+    "summary.custom",
+    "engine.reports",
+    "store",
+    "session.session",
+    "integrations.sdk",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -19,11 +19,11 @@ class ServedGateway:
         self._thread = threading.Thread(target=asyncio.run, args=[serving], daemon=True)
         self._thread.start()
         gateway = started.result(30)
-        self.url, self.token, self.switchboard = gateway.address.url, gateway.token, gateway.switchboard
+        self.url, self.token, self.sessions = gateway.address.url, gateway.token, gateway.sessions
 
     def wait(self):
         """Return once the summaries in the background have finished."""
-        asyncio.run_coroutine_threadsafe(self.switchboard.wait(), self._loop).result(60)
+        asyncio.run_coroutine_threadsafe(self.sessions.wait(), self._loop).result(60)
 
     def stop(self):
         if not self._stopped.done():

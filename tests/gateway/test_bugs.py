@@ -5,9 +5,9 @@ import pytest
 
 import onward
 from onward.core.view import View
-from onward.history.lines import Conversation
+from onward.history.lines import Lines
 from onward.history.reply_digests import Traces
-from onward.summary.writer import Author
+from onward.summary.writer import Writer
 from onward.wire.sse import EventDecoder
 from tests.gateway.chatting import Chat
 from tests.support import APIS, Clock, picture, prose, settings
@@ -78,7 +78,7 @@ def test_it_is_refused_if_its_session_cannot_be_found(gateway, monkeypatch):
 
 @pytest.mark.parametrize(
     ("site", "streamed"),
-    [((Conversation, "add_reply"), False), ((Conversation, "add_reply"), True), ((EventDecoder, "feed"), True)],
+    [((Lines, "add_reply"), False), ((Lines, "add_reply"), True), ((EventDecoder, "feed"), True)],
 )
 def test_a_bug_in_logging_a_reply_does_not_lose_it(gateway, provider, monkeypatch, site, streamed):
     chat = Chat(gateway, headers=NAMED, streamed=streamed)
@@ -93,7 +93,7 @@ def test_a_bug_in_logging_a_reply_does_not_lose_it(gateway, provider, monkeypatc
 def test_a_bug_in_a_summary_job_is_reported_without_its_message(serve, provider, monkeypatch, caplog):
     history = [{"role": role, "content": prose(400, seed)} for seed, role in enumerate(["user", "assistant"] * 10)]
     chat = Chat(serve({"agents": {"defaults": {"contextTokens": 5_000}}}, provider.url), history=history)
-    monkeypatch.setattr(Author, "write", broken)
+    monkeypatch.setattr(Writer, "write", broken)
     chat.say("Go on.")
 
     for report in (chat.ask("/status"), caplog.text):
@@ -105,12 +105,12 @@ def test_a_wrapped_client_goes_on_unless_a_pin_would_be_left_out(provider, monke
     request = {"model": "gpt-4.1", "messages": [{"role": "user", "content": "Hello"}]}
     with onward.wrap(inner, "work") as client:
         with monkeypatch.context() as bug:
-            bug.setattr(Conversation, "present", broken)
+            bug.setattr(Lines, "place", broken)
             response = client.chat.completions.with_raw_response.create(**request)
         assert (response.headers["x-onward-action"], provider.calls[-1].body) == ("bypassed", request)
 
         onward.session_of(client).pin("Be brief.")
-        monkeypatch.setattr(Conversation, "present", broken)
+        monkeypatch.setattr(Lines, "place", broken)
         with pytest.raises(openai.InternalServerError, match="leave out a pin"):
             client.chat.completions.create(**request)
 
@@ -128,7 +128,7 @@ def test_it_is_refused_if_it_exceeds_context_tokens(serve, provider, monkeypatch
     assert len(provider.calls) == 2
 
 
-@pytest.mark.parametrize("site", [(Conversation, "present"), (View, "refresh")], ids=["before logging", "after"])
+@pytest.mark.parametrize("site", [(Lines, "place"), (View, "refresh")], ids=["before logging", "after"])
 @pytest.mark.parametrize("reset", [{"idleMinutes": 30}, {"mode": "daily"}], ids=["idle", "daily"])
 def test_a_timed_reset_that_is_due_is_neither_skipped_nor_lost(provider, monkeypatch, reset, site):
     clock, messages = Clock(), []

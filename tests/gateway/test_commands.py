@@ -7,6 +7,7 @@ import pytest
 import onward
 from tests.fake import Fail
 from tests.gateway.chatting import Chat
+from tests.integrations.test_wrap import sdk
 from tests.support import (
     APIS,
     CHAT,
@@ -21,7 +22,6 @@ from tests.support import (
     summary_calls,
     turn_calls,
 )
-from tests.test_wrap import sdk
 
 COMMANDS = ["/status", "/context", "/context detail", "/Context summary", "/usage", "/pin Tide.", "/unpin", "/undo"]
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from onward.gateway.control_client import running_gateway
+from tests.engine.memory.noting import noting
 from tests.gateway.chatting import Chat
-from tests.memory.noting import noting
 from tests.support import SUMMARY, prose, settings, turn_calls
 
 TOOLS = [{"type": "function", "function": {"name": "mcp__onward__onward_search", "parameters": {}}}]

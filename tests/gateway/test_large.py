@@ -3,9 +3,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.engine.test_long_sessions import history
 from tests.gateway.chatting import Chat
 from tests.support import CHAT, PATHS, SUMMARY, Talk, settings, turn_calls
-from tests.test_long_sessions import history
 
 
 def test_an_unseen_history_sent_twice_at_once_is_logged_once_and_survives_a_restart(serve, provider):

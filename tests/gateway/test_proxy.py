@@ -21,8 +21,8 @@ from aiohttp import web
 
 from onward.config import load_config
 from onward.core.errors import ConfigError, OnwardError
-from onward.engine.manual import Compaction
-from onward.gateway.callers import caller_of
+from onward.engine.compaction import Compaction
+from onward.gateway.callers import Call, caller_of
 from onward.gateway.control_client import running_gateway
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import identify
@@ -300,7 +300,9 @@ def test_a_persons_name_and_address_from_open_webui_stay_out_of_the_providers_re
 )
 def test_the_caller_is_read_from_what_clients_send(api, headers, fields, expected):
     visit = Visit("POST", PATHS[api], headers)
-    caller = caller_of(identify(headers, "token"), visit, hello(api, **fields), load_config({}))
+    caller = caller_of(
+        identify(headers, "token"), visit, Call(headers, visit.wire, hello(api, **fields)), load_config({})
+    )
     names = ("credential", "end_user", "key", "hint", "agent", "trusted")
     assert {name: value for name in names if (value := getattr(caller, name))} == expected
 

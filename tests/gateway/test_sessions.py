@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from tests.cli.test_cli import onward
 from tests.fake import FakeProvider
 from tests.gateway.chatting import Chat
 from tests.support import APIS, MESSAGES, SUMMARY, answer, is_summary, prose, settings, summary_calls, turn_calls
-from tests.test_cli import onward
 
 
 @pytest.fixture

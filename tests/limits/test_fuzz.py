@@ -12,16 +12,16 @@ import onward
 from onward.config import load_config
 from onward.core.answer import read_answer, read_notes
 from onward.core.limits import parse_body
-from onward.gateway.body_cache import Bodies
+from onward.gateway.body_cache import BodyCache
 from onward.offline.importing import import_file
 from onward.transcripts import read_transcript
 from onward.wire.detect import WIRES
 from onward.wire.notice import NoticeStream
 from onward.wire.sse import EventDecoder
+from tests.cli.test_cli import onward as command
 from tests.fake import Say
 from tests.support import APIS, PATHS, SUMMARY, Talk, settings
-from tests.test_cli import onward as command
-from tests.test_transcripts import ANTHROPIC, CHAT, CODE_LOG, PI_LOG, RESPONSES
+from tests.transcripts.test_transcripts import ANTHROPIC, CHAT, CODE_LOG, PI_LOG, RESPONSES
 
 RUNS = 4 * int(os.environ.get("ONWARD_TEST_EXAMPLES", "25"))
 ODD = [None, True, 0, -1, 1, 2**70, 1.5, 1e308, "", "x", "\0", "\ud83d", "user", "text", [], [[]], [None], [{}], {}]
@@ -122,7 +122,7 @@ async def test_requests(talk, api):
 
 
 async def test_the_remembering_parser_agrees_with_the_plain_one():
-    bodies, history = Bodies(lambda: 0), [{"role": "user", "content": f"{number} " * 40} for number in range(400)]
+    bodies, history = BodyCache(lambda: 0), [{"role": "user", "content": f"{number} " * 40} for number in range(400)]
     for chance in seeds():
         content = garbled(json.dumps({"model": "a", "messages": history}), chance).encode(errors="surrogatepass")
         try:

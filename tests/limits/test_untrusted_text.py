@@ -9,11 +9,11 @@ from aiohttp import web
 
 from onward.wire.detect import WIRES
 from onward.wire.sse import EventDecoder
+from tests.cli.test_cli import onward as command
 from tests.fake import Say
 from tests.gateway.chatting import Chat
 from tests.gateway.test_proxy import hello
 from tests.support import APIS, CHAT, PATHS, SUMMARY, Talk, answer, history_of, is_summary, prose, turn_calls
-from tests.test_cli import onward as command
 from tests.wire.samples import assistant, tool_call, tool_message, user
 
 ODD = "cut \ud83d off, NUL \0, \U0001f600 and \u2028 too"

@@ -6,8 +6,8 @@ import pytest
 
 from onward.core import checkpoint, view
 from onward.core.entries import Answer
-from onward.engine import compaction as compactor
-from onward.history import lines as conversation
+from onward.engine import compaction
+from onward.history import lines
 from onward.store.directory import Directory, Owner
 from onward.summary import prompts as prompting
 from tests.simulation.__main__ import seeds_in, simulate
@@ -23,7 +23,7 @@ def test_the_promises_hold(seed):
 
 
 def _wait_for_any_summary(self, reading):
-    return self._housekeeper.job(reading.view)
+    return self._drafts.under_way(reading.view)
 
 
 def _number_each_opening(self, position, message, show=view.View._show):
@@ -33,10 +33,10 @@ def _number_each_opening(self, position, message, show=view.View._show):
 
 
 BUGS = {
-    "replies are not logged": (1, conversation.Conversation, "add_reply", lambda *_: None),
+    "replies are not logged": (1, lines.Lines, "add_reply", lambda *_: None),
     "calls are left unanswered": (2, view.View, "_paired", lambda self, calls, answers, position: answers),
     "pins are not shown": (3, view, "_note_text", lambda note: "A pin."),
-    "a turn waits for any summary": (4, compactor.Compactor, "needed_job", _wait_for_any_summary),
+    "a turn waits for any summary": (4, compaction.Compactor, "needed_job", _wait_for_any_summary),
     "the opening varies": (5, view.View, "_show", _number_each_opening),
     "any answer is a summary": (6, prompting, "read_answer", lambda text, cap: Answer(summary=text[:99])),
     "a fallback is not marked": (6, checkpoint, "NO_SUMMARY", "Excerpts."),

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import random
 import secrets
-import selectors
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -13,40 +12,17 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from onward import threads
+from onward.offline.replay.clock import SimulatedLoop
 
 _EPOCH = 1_800_000_000.0
 
 
-class _Skipping(selectors.SelectSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        assert timeout is not None, "Every task is waiting for another."
-        self.now += timeout
-        return []
-
-
-class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self._skipping = _Skipping()
-        super().__init__(self._skipping)
-        self._clock_resolution = 1e-6
-
-    def time(self):
-        return self._skipping.now
-
-    def _write_to_self(self):
-        """There is no other thread to be woken by."""
-
-    def run_in_executor(self, executor, function, *arguments):
-        async def inline():
-            return function(*arguments)
-
-        return self.create_task(inline())
-
-
-def _inline_thread(target, args, daemon):
-    return SimpleNamespace(start=lambda: target(*args))
+def _later(work):
+    """A step takes a turn of the loop, as it does on a thread, so that other work can come between two steps."""
+    try:
+        asyncio.get_running_loop().call_soon(work)
+    except RuntimeError:
+        work()
 
 
 def now():
@@ -60,9 +36,12 @@ def run(coroutine):
 
 @contextmanager
 def _runner():
-    inline = SimpleNamespace(Thread=_inline_thread)
-    with patch.object(threads, "threading", inline), asyncio.Runner(loop_factory=_Loop) as runner:
-        yield runner
+    token = threads.simulated_worker.set(_later)
+    try:
+        with asyncio.Runner(loop_factory=SimulatedLoop) as runner:
+            yield runner
+    finally:
+        threads.simulated_worker.reset(token)
 
 
 @contextmanager
@@ -87,7 +66,8 @@ def everywhere(seed):
             patches.enter_context(patch.object(user, used.__name__, stand_ins[used]))
         for constructor in constructors:
             patches.enter_context(patch.dict(constructor.__kwdefaults__, clock=clock))
-        patches.enter_context(patch.multiple(threads, _loop=lambda process_id: loop, run=loop.run_until_complete))
+        blocking = dict.fromkeys(("run", "run_here"), loop.run_until_complete)
+        patches.enter_context(patch.multiple(threads, _loop=lambda process_id: loop, **blocking))
         yield loop, clock
 
 

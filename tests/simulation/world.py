@@ -1,4 +1,4 @@
-"""One history: a switchboard, its settings, a failing provider and a few people who talk at the same time."""
+"""One history: a sessions, its settings, a failing provider and a few people who talk at the same time."""
 
 import asyncio
 import json
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from onward.config import load_config
+from onward.gateway.sessions import Sessions
 from onward.models.http import HttpReply, HttpRequest
-from onward.session.dispatch import Switchboard
 from onward.store import Store
 from onward.wire.detect import WIRES
 from tests.fake import count_tokens
@@ -59,7 +59,7 @@ class World:
         self.provider = Provider(pick, window, factor)
         self.trace.append(f"The window is {window}, and usage is reported {factor} times as large.")
         self.store = Store(":memory:")
-        self.switchboard = Switchboard(self.config, self.store, now)
+        self.sessions = Sessions(self.config, self.store, now)
         self.people = []
         for number in range(pick.choice([1, 1, 2, 3])):
             self.people.append(self._person(number))
@@ -111,7 +111,7 @@ class World:
         self.trace.append(event or "")
         if event == "restart":
             await self._stop()
-            self.switchboard = Switchboard(self.config, self.store, now)
+            self.sessions = Sessions(self.config, self.store, now)
         elif event == "summaries fail":
             self.provider.summary_faults = self.random.sample([None, *SUMMARY_FAULTS], self.random.randint(1, 2))
         elif event == "summaries work":
@@ -120,7 +120,7 @@ class World:
 
     async def _stop(self):
         self._is_restarting = True
-        await self.switchboard.close()
+        await self.sessions.close()
         self._is_restarting = False
 
     async def recover(self):
@@ -129,14 +129,14 @@ class World:
         if not self._previous.get(0) or promises.NO_SUMMARY not in self._previous[0].sent.body.decode():
             return
         self.provider.summary_faults = [None]
-        await self.switchboard.wait()
+        await self.sessions.wait()
         await asyncio.sleep(4_000)
         for _ in range(4):
             person.history.append(person.question(3))
             exchange = await self.step(person)
             if not exchange.sent or promises.NO_SUMMARY not in exchange.sent.body.decode():
                 return
-            await self.switchboard.wait()
+            await self.sessions.wait()
         promise(6, False, "a degraded checkpoint did not heal")
 
     async def act(self, person, deed):
@@ -277,7 +277,7 @@ class World:
         send = partial(self._send, person, exchange)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                exchange.reply = await self.switchboard.relay(person.caller, wire, request, json.loads(content), send)
+                exchange.reply = await self.sessions.relay(person.caller, wire, request, json.loads(content), send)
                 exchange.content = await exchange.reply.read()
         except (TimeoutError, ConnectionResetError):
             promise(4, exchange.fault in ("hang", "drop"), "the client got no answer")

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -22,6 +24,12 @@ def missing_postgres():
     if not find_spec("psycopg"):
         return "PostgreSQL's driver is not installed: add the dev extra."
     return None if _initdb() else "PostgreSQL's initdb was not found: install the server, as .ci/run does."
+
+
+def _signal(processes, number):
+    for process in processes:
+        with suppress(ProcessLookupError):
+            os.kill(process, number)
 
 
 class Cluster:
@@ -50,6 +58,17 @@ class Cluster:
 
     def crash(self):
         self._run("pg_ctl", "stop", "--mode=immediate")
+
+    @contextmanager
+    def paused(self):
+        """Stop the server and its connections where they are, as a frozen machine would."""
+        backends = self.query(self.new_url(), "SELECT pid FROM pg_stat_activity WHERE pid != pg_backend_pid()")
+        stopped = [self.process_id(), *(process for (process,) in backends)]
+        try:
+            _signal(stopped, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(stopped, signal.SIGCONT)
 
     def process_id(self):
         return int((self.folder / "data/postmaster.pid").read_text().split()[0])

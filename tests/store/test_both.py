@@ -14,7 +14,7 @@ from onward.store.directory import Directory, Owner
 from onward.store.retention import delete_idle
 from onward.store.sessions import find_session, list_sessions
 from onward.store.spending import daily_spending
-from tests.memory.noting import wants_notes
+from tests.engine.memory.noting import wants_notes
 from tests.support import SUMMARY, Clock, Talk, answer, is_summary, summary_calls, text_of
 
 DAY = 86_400

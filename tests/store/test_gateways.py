@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import onward
 from onward.core.entries import Checkpoint, Draft, Node
 from onward.store.sessions import list_sessions
+from tests.engine.memory.noting import wants_notes
 from tests.gateway.chatting import Chat
-from tests.memory.noting import wants_notes
 from tests.support import APIS, SUMMARY, Clock, Talk, answer, history_of, is_summary, summary_calls, turn_calls
 
 TOKEN = "a-token-for-the-whole-team"

@@ -9,7 +9,7 @@ from cyclopts import Parameter, validators
 from onward.cli.files import write_out
 from onward.cli.options import FORMATS, AgentOption, ConfigOption, Flag, Format, OutOption, load_for_agent
 from onward.cli.output import say
-from onward.cli.report import describe
+from onward.cli.report import describe, say_progress
 from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
 from onward.offline.compact import Options, compact_transcript
@@ -58,7 +58,7 @@ def compact(
         raise InputError(f"Cannot write {out}. Name a file in a folder that exists.")
     say(f"{file}: {transcript.kind}")
     options = Options(agent=agent, budget_tokens=budget, model=model, focus=instructions, dry_run=dry_run)
-    outcome = asyncio.run(compact_transcript(transcript, settings, options, say))
+    outcome = asyncio.run(compact_transcript(transcript, settings, options, say_progress))
     body, losses = convert(outcome.body, transcript.wire, WIRES[FORMATS[to]] if to else transcript.wire)
     if not dry_run:
         write_out([to_bytes(body) + b"\n"], out)

@@ -1,6 +1,5 @@
 """`onward replay`."""
 
-import asyncio
 import logging
 import sys
 from collections.abc import Callable
@@ -45,7 +44,7 @@ def replay(
     with errors_as_json(json):
         require_positive("--window", window)
         transcript = read_transcript(file)
-        compared = asyncio.run(compare(transcript, load_for_agent(config, agent), agent, model, window))
+        compared = compare(transcript, load_for_agent(config, agent), agent, model, window)
     for note in transcript.notes:
         say(f"Note: {note}")
     if json:

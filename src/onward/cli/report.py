@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from onward.cli.output import say
 from onward.core.amounts import counted, dollars
+from onward.engine.events import Event, Progress
 from onward.engine.reports import Report
 
 
@@ -27,3 +29,8 @@ def describe(report: Report, keeper: Literal["file", "log"], budget: int | None 
     }
     lines = [f"{name + ':':9}{text}" for name, text in rows.items()]
     return ["Dry run: no model was called and nothing was written.", *lines] if report.dry_run else lines
+
+
+def say_progress(event: Event) -> None:
+    if isinstance(event, Progress):
+        say(event.text)

@@ -90,6 +90,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     section_tokens: int = SECTION_TOKENS
     """The most that one cycle adds to the summary."""
     least_gain_tokens: int = 0
+    is_exact: bool = False
     is_early: bool = False
     """Whether the trigger is so far below the window that a summary need not start ahead of it."""
 
@@ -169,4 +170,5 @@ def exact_budget(history_tokens: int, tail_tokens: int | None, *, summarised: bo
         tail_tokens=tail,
         summary_tokens=min(MAX_SUMMARY_TOKENS, share * (25 if summarised else 12) // 100),
         least_lead_tokens=0,
+        is_exact=True,
     )

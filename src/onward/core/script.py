@@ -1,22 +1,47 @@
-"""A span of a conversation written out as text for a summariser, and split to fit its window."""
+"""Messages written out as text: for a reader, or for a summariser and split to fit its window."""
 
 from collections.abc import Iterable, Iterator
 
+from msgspec import Struct
+
 from onward.core.frames import excerpt, frame, handle
+from onward.core.jsontext import to_text
+from onward.core.ledger.facts import arguments
 from onward.core.ledger.voice import user_voice, wrapped_text
 from onward.core.log import Branch
-from onward.core.message import Message
+from onward.core.message import Message, Part, Role
 from onward.core.pruning import short_arguments
 from onward.core.tokens import estimate_tokens
 
 RESULT_EXCERPT_TOKENS = 400
 ARGUMENT_EXCERPT_TOKENS = 200
+_SPEAKERS = {"call": "tool call", "result": "tool result", "thinking": "thinking", "opaque": "provider"}
 
-Line = tuple[str, str]
+Speech = tuple[str, str]
 """Who spoke, and the text."""
 
 
-def script(branch: Branch, start: int, end: int, *, whole: bool) -> list[Line]:
+class Piece(Struct, frozen=True):
+    """One part of a message, as it is shown to a reader."""
+
+    speaker: str
+    text: str
+
+
+def pieces_of(message: Message) -> list[Piece]:
+    return [piece for part in message.parts if (piece := _piece(part, message.role)).text.strip()]
+
+
+def _piece(part: Part, role: Role) -> Piece:
+    text = part.text
+    if part.kind == "call":
+        given = arguments(part)
+        text = f"{part.tool} {to_text(given) if given else text}"
+    attachments = (f"[{item.kind}]" for item in part.media)
+    return Piece(_SPEAKERS.get(part.kind, role), " ".join(filter(None, (text, *attachments))))
+
+
+def script(branch: Branch, start: int, end: int, *, whole: bool) -> list[Speech]:
     """Prose is always whole. Unless `whole`, long tool results and arguments are excerpts."""
     return [
         (speaker, text)
@@ -26,7 +51,7 @@ def script(branch: Branch, start: int, end: int, *, whole: bool) -> list[Line]:
     ]
 
 
-def _speeches(message: Message, name: str, whole: bool) -> Iterator[Line]:
+def _speeches(message: Message, name: str, whole: bool) -> Iterator[Speech]:
     def brief(text: str) -> str:
         return text if whole else excerpt(text, RESULT_EXCERPT_TOKENS, name)
 
@@ -46,7 +71,7 @@ def _speeches(message: Message, name: str, whole: bool) -> Iterator[Line]:
     yield "context", " ".join(f"[{item.kind} attached]" for item in message.media)
 
 
-def chunks(lines: Iterable[Line], max_tokens: int) -> list[str]:
+def chunks(lines: Iterable[Speech], max_tokens: int) -> list[str]:
     """Pack lines, in order, into texts of at most `max_tokens`. One that is too long continues in the next text."""
     packed: list[list[str]] = []
     left = 0

@@ -1,83 +1,74 @@
 """A session's workspace, and what Onward adds to the instructions from it."""
 
-from collections.abc import Callable
-
 from onward.config import AgentSettings
 from onward.core.boot import FRAME, is_sent, write_boot
 from onward.core.briefing import OPENING_MESSAGES
-from onward.core.entries import Boot, BootFile, Flush, Saved
+from onward.core.entries import Boot, BootFile
 from onward.core.errors import WorkspaceError
 from onward.core.frames import nest
+from onward.core.keys import agent_of
 from onward.core.lanes import lane_of
 from onward.core.tokens import estimate_tokens
 from onward.core.view import View
 from onward.history.envelope import Envelope
-from onward.history.lines import Conversation
-from onward.store.directory import LIBRARY, Directory, Record
+from onward.history.line import Line
+from onward.history.lines import Lines
+from onward.store.directory import LIBRARY, Directory, Owner, Record
 from onward.summary.prompts import prompt
-from onward.workspace.location import Holder, find_workspace, is_same_folder
+from onward.workspace.location import Holder, find_workspace, has_workspace, is_same_folder
 from onward.workspace.workspace import Workspace
 
 MCP_MARK = "onward_search"
 _MCP_SERVER_MARK = "mcp__onward"
 
 
-class Memory:
-    """With `by_default` there is a workspace even if no setting asks for one, and with `by_default=None` never."""
+class Booter:
+    """Finds a session's workspace and reads it into the instructions. Every method belongs in a step.
 
-    def __init__(
-        self,
-        conversation: Conversation,
-        agent: str,
-        settings: AgentSettings,
-        by_default: bool | None,
-        on_new_account: Callable[[], None],
-    ) -> None:
+    Unless it `allows_workspace` there is none. The local user has one even if the settings ask for none.
+    """
+
+    def __init__(self, lines: Lines, settings: AgentSettings, allows_workspace: bool, *, is_local: bool) -> None:
         self.workspace: Workspace | None = None
-        self._conversation = conversation
-        self._agent = agent
+        self.owner: Owner | None = None
+        wants_workspace = allows_workspace and has_workspace(settings, is_local=is_local)
+        self.flushes = wants_workspace and settings.compaction.memory_flush.enabled
+        self._journal, self._log, self._main = lines.journal, lines.log, lines.main_line
         self._settings = settings
-        self._by_default = by_default
-        self._directory = Directory(conversation.store)
+        self._has_workspace, self._is_local = wants_workspace, is_local
+        self._directory = Directory(lines.journal.store)
         self._fitted: tuple[int, int] | None = None
-        self._on_new_account = on_new_account
-        self._adopt(self._directory.record(conversation.id))
+        lines.journal.on_served_elsewhere.append(self.locate)
 
-    @property
-    def flushes(self) -> bool:
-        return self.workspace is not None and self._settings.compaction.memory_flush.enabled
-
-    def locate(self) -> None:
+    def locate(self) -> Workspace | None:
         """Find the workspace of whoever owns the session now."""
-        before = self.owner
-        self._adopt(self._directory.record(self._conversation.id))
-        if self.owner.account != before.account:
-            self._on_new_account()
-
-    def _adopt(self, record: Record) -> None:
+        key, record = self._journal.key, self._directory.record(self._journal.id)
+        if self.owner and record.owner.account != self.owner.account:
+            self._main.endpoint = None  # It holds the other account's key.
         self.owner = record.owner
-        if self._by_default is not None:
-            holder = holder_of(record, self._conversation.key)
-            self.workspace = find_workspace(self._agent, self._settings, holder, is_local=self._by_default)
+        if self._has_workspace:
+            holder = holder_of(record, key)
+            self.workspace = find_workspace(agent_of(key), self._settings, holder, is_local=self._is_local)
+        return self.workspace
 
-    def boot(self, view: View, envelope: Envelope, max_tokens: int) -> Boot | None:
+    def boot(self, line: Line, view: View, max_tokens: int) -> Boot | None:
         """Return the files frozen for this cut, or else the files as they are now. A side call gets none."""
-        if not (self.workspace and self._conversation.line.is_main):
+        if not (self.workspace and line.is_main):
             return None
         root, folder = view.branch.ids[0] if view.branch else 0, str(self.workspace.folder)
-        frozen = self._conversation.log.boots.get((root, view.state.cut_id))
-        is_outdated = frozen and frozen.id < self._conversation.log.heads.get(root, 0) and self.starts_over(view)
+        frozen = self._log.boots.get((root, view.state.cut_id))
+        is_outdated = frozen and frozen.id < self._log.heads.get(root, 0) and self.starts_over(view)
         is_here = frozen and is_same_folder(frozen.folder, folder)
         if frozen and is_here and not is_outdated and self._still_fits(frozen, max_tokens):
             return frozen
-        text, files = (
-            ("", []) if self._settings.skip_bootstrap else self._read(self.workspace, view, envelope, max_tokens)
-        )
+        text, files = "", list[BootFile]()
+        if not self._settings.skip_bootstrap:
+            text, files = self._read(self.workspace, view, line.envelope, max_tokens)
         return Boot(anchor=root, cut=view.state.cut_id, folder=folder, text=text, files=tuple(files))
 
     def starts_over(self, view: View) -> bool:
         """Whether this begins a new conversation with the words that began an earlier one."""
-        log, branch = self._conversation.log, view.branch
+        log, branch = self._log, view.branch
         is_opening = 0 < len(branch) <= OPENING_MESSAGES and all(each.role != "assistant" for each in branch.messages)
         return is_opening and log.depths[log.heads[branch.ids[0]]] > len(branch) + 1
 
@@ -85,19 +76,16 @@ class Memory:
         """Log the files that a request is about to carry."""
         if boot is None or boot.id:
             return
-        journal = self._conversation
+        journal = self._journal
         if view.state.cut > journal.log.flushes.end(view.branch) and not (journal.log.boots and self.flushes):
             # What was cut while there was no flush is not read again, at whatever price, to make notes.
-            self.count_as_flushed(view.branch.ids[view.state.cut - 1])
+            journal.count_as_flushed(view.branch.ids[view.state.cut - 1])
         journal.append(boot)
 
-    def count_as_flushed(self, through: int) -> None:
-        self._conversation.append(Saved(target=self._conversation.append(Flush(anchor=through)).id))
-
-    def appendix(self, view: View, envelope: Envelope, boot: Boot | None) -> str:
+    def appendix(self, line: Line, view: View, boot: Boot | None) -> str:
         texts = [boot.text if boot else ""]
-        if self.owner.account != LIBRARY and self._conversation.line.is_main and _offers_mcp(view, envelope):
-            handle = self._directory.handle(self._conversation.id, lane_of(self._conversation.log, view.branch))
+        if self.owner and self.owner.account != LIBRARY and line.is_main and _offers_mcp(view, line.envelope):
+            handle = self._directory.handle(self._journal.id, lane_of(self._log, view.branch))
             texts.append(nest("session", prompt("handle", handle=handle)))
         return "\n\n".join(filter(None, texts))
 
@@ -115,7 +103,7 @@ class Memory:
         given = (FRAME.sub("", text) for text in (*envelope.wire.instructions(envelope.body), *opening))
         sent = " ".join(word for text in given for word in text.split())
         texts, skipped = {}, []
-        for name in workspace.boot_files(self._conversation.clock()):
+        for name in workspace.boot_files(self._journal.clock()):
             try:
                 text = workspace.read(name).strip()
             except WorkspaceError as error:

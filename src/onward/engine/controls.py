@@ -1,44 +1,20 @@
-"""What a session's owner can do to it by hand, through any door."""
-
-import asyncio
+"""What a session's owner can change by hand. Each function belongs in a step."""
 
 from msgspec.structs import replace
 
-from onward.core.amounts import counted
 from onward.core.entries import Checkpoint, Pin, Prune, Reset, Undo, Unpin
 from onward.core.errors import InputError
-from onward.core.frames import position_of
-from onward.core.jsontext import Json
 from onward.core.state import is_session_note
 from onward.core.tokens import estimate_tokens
-from onward.engine import reports
-from onward.engine.engine import Engine
-from onward.engine.manual import Compaction
 from onward.engine.measure import Reading
-from onward.engine.reports import Breakdown, Report, Status
+from onward.history.journal import Journal
 
-_FLUSH_WAIT_SECONDS = 15
 _UNDOABLE = {Checkpoint: "compaction", Prune: "pruning", Reset: "reset"}
 
 
-async def compact(engine: Engine, ask: Compaction) -> Report:
-    report = await engine.manual.compact(ask)
-    if report.compacted and not ask.dry_run:
-        engine.publish(engine.meter.read())
-    return report
-
-
-def status(engine: Engine) -> Status:
-    reading, conversation = current(engine), engine.conversation
-    preparing = engine.housekeeper.job(reading.view) is not None
-    state = reports.status(conversation.key, reading, conversation.log, engine.warnings, preparing=preparing)
-    return replace(state, workspace=str(engine.memory.workspace.folder)) if engine.memory.workspace else state
-
-
-def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
+def pin(journal: Journal, reading: Reading, text: str, *, deferred: bool) -> str:
     """Check a pin and, unless it is `deferred` to the next message, log it. Return its text."""
-    reading, text = current(engine), text.strip() if isinstance(text, str) else ""
-    if not text:
+    if not (isinstance(text, str) and (text := text.strip())):
         raise InputError("A pin needs some text.")
     tokens, most = sum(map(estimate_tokens, {*reading.pins, text})), reading.budget.share_tokens // 2
     if tokens > most:
@@ -48,81 +24,39 @@ def pin(engine: Engine, text: str, *, deferred: bool = False) -> str:
         )
     latest = next((note for note in reversed(reading.view.state.notes) if note.text == text), None)
     if not deferred and not (text in reading.pins and isinstance(latest, Pin) and is_session_note(latest)):
-        engine.conversation.append(Pin(anchor=0, text=text))
+        journal.append(Pin(anchor=0, text=text))
     return text
 
 
-def unpin(engine: Engine, text: str | None, *, deferred: bool = False) -> str:
+def unpin(journal: Journal, reading: Reading, text: str | None, *, deferred: bool) -> str:
     """Remove the pin with this text, or the latest one, and return its text."""
-    reading = current(engine)
     found = [each for each in reading.pins if text is None or each == text.strip()]
     if not found:
         raise InputError(f"There is no such pin. Pinned now: {'; '.join(reading.pins) or 'nothing'}.")
     if not deferred:
-        engine.conversation.append(Unpin(anchor=0, text=found[-1]))
+        journal.append(Unpin(anchor=0, text=found[-1]))
     return found[-1]
 
 
-def undo(engine: Engine) -> str | None:
+def undo(journal: Journal, reading: Reading) -> str | None:
     """Take back the latest rewrite and say what it was, or return None if there is none."""
-    for rewrite in reversed(current(engine).view.state.rewrites):
+    for rewrite in reversed(reading.view.state.rewrites):
         if name := _UNDOABLE.get(type(rewrite)):
-            engine.conversation.append(Undo(anchor=rewrite.anchor, target=rewrite.id))
-            engine.publish(engine.meter.read())
+            journal.append(Undo(anchor=rewrite.anchor, target=rewrite.id))
             return "timed reset" if isinstance(rewrite, Reset) and rewrite.timer else name
     return None
 
 
-async def reset(engine: Engine, *, patient: bool = False, in_history: bool = False) -> str:
-    """Hide everything so far, and say what became of its flush. Only if `patient` is a slow one waited for."""
-    reading = current(engine)
-    head = reading.view.branch.head
-    for note in reading.view.branch.pending if in_history else ():
+def reset_session(journal: Journal, reading: Reading, rival_heads: list[int]) -> None:
+    """Hide everything so far, also on the other lines with which the client may go on."""
+    made = journal.append(Reset(anchor=reading.view.branch.head, of_session=True))
+    for head in rival_heads:
+        journal.append(Reset(anchor=head, of_session=True, origin=made.id))
+
+
+def reset_branch(journal: Journal, reading: Reading) -> None:
+    """Hide everything so far, for a command whose answer will come back in the client's history."""
+    for note in reading.view.branch.pending:
         # No message will take up a pin made just before a reset, and an undo must bring it back.
-        engine.conversation.append(replace(note, at_anchor=False, origin=0))
-    made = engine.conversation.append(Reset(anchor=head, of_session=not in_history))
-    for rival in () if in_history else engine.conversation.rival_heads:
-        engine.conversation.append(Reset(anchor=rival, of_session=True, origin=made.id))
-    job = engine.flushing.flush(reading, asked=True)
-    engine.publish(engine.meter.read())
-    if job is None:
-        return ""
-    # On a server with one slot, the next message would wait for the flush anyway.
-    await asyncio.wait([job], timeout=None if patient or reading.limits.one_slot else _FLUSH_WAIT_SECONDS)
-    if not job.done() or job.cancelled():
-        return "Notes on them are still being written."
-    return str(job.exception() or f"Saved {counted(job.result(), 'new note')} to the workspace.")
-
-
-async def flush(engine: Engine) -> int:
-    """Flush whatever has not been, and return the number of new notes."""
-    require_flush(engine)
-    job = engine.flushing.flush(current(engine), asked=True)
-    return await asyncio.shield(job) if job else 0
-
-
-def require_flush(engine: Engine) -> None:
-    if not engine.memory.flushes:
-        raise InputError("This agent has no memory flush. Give it a workspace, and leave memoryFlush.enabled on.")
-
-
-async def recall(engine: Engine, query: str) -> str:
-    engine.conversation.catch_up()
-    return await engine.recaller.search(query)
-
-
-def context(engine: Engine) -> Breakdown:
-    return reports.breakdown(current(engine), engine.settings)
-
-
-def expand(engine: Engine, handle: str) -> Json:
-    """Return a message of the current branch, as it was received."""
-    position, ids = position_of(handle), engine.conversation.branch.ids
-    if position is None or position >= len(ids):
-        raise InputError(f'This conversation has no message "{handle}". Handles look like m12.')
-    return engine.conversation.original(ids[position])
-
-
-def current(engine: Engine) -> Reading:
-    engine.conversation.catch_up()
-    return engine.meter.read()
+        journal.append(replace(note, at_anchor=False, origin=0))
+    journal.append(Reset(anchor=reading.view.branch.head))

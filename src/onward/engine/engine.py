@@ -1,346 +1,466 @@
-"""The life of a turn: prepare a request, record its reply, recover from its rejection."""
+"""The engine of one session: the only part of `engine/` that changes a session for a door.
+
+The state. A session is its log, which the `Journal` keeps in step with the store. `Lines` holds what is derived from
+the log for each line that a client is on. The other parts each own a little more, such as the recall index's progress.
+There is no current line, model or credential: a `Request` brings its `Access`, and an action brings its `Scope`.
+
+Who changes it. Only a step does: an ordinary function that may use the store and never awaits. `Steps` runs them one
+at a time on the store's worker threads, so a slow store or a long history never holds up an event loop. A `Reading`
+is true only within its step, and does not leave it.
+
+The background. A step that wants a summary, a flush or an index asks `Jobs`, whose tasks run on the caller's event
+loop. A job gets all that it needs in its `Order`. It calls models with no lock held, and takes steps to save results.
+
+A turn is `prepare`, the provider's call, and `record`. `turns.py` has their steps.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from copy import copy
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from onward import threads
 from onward.config import Config
-from onward.core.budget import is_credible
-from onward.core.entries import Draft, Strip
-from onward.core.errors import ConfigError, InputError
+from onward.core.amounts import counted
+from onward.core.entries import Answered, Strip
+from onward.core.errors import ConfigError, InputError, OnwardError, cause_of
 from onward.core.jsontext import Json
-from onward.core.lanes import head_of, lane_of
-from onward.core.message import Message
+from onward.core.keys import TERMINAL_CHAT, agent_of
+from onward.core.message import Message, text_part
+from onward.core.notes import vetted
+from onward.core.provenance import Claim
 from onward.core.pruning import PruningPolicy
-from onward.core.usage import Usage
-from onward.engine.boot import Memory
-from onward.engine.compaction import Compactor
-from onward.engine.drafts import Housekeeper
-from onward.engine.flush import Flusher
+from onward.engine import controls, reports
+from onward.engine.boot import Booter
+from onward.engine.compaction import Compaction, Compactor
+from onward.engine.drafts import SUMMARY, Drafts
+from onward.engine.events import Events, Listener, Waiting
+from onward.engine.flush import FLUSH, Flusher
 from onward.engine.flush_schedule import FlushSchedule
-from onward.engine.loop_guard import LoopGuard
-from onward.engine.manual import ManualCompactor
+from onward.engine.history import MAIN, History, Overview, Scope
+from onward.engine.jobs import Job, Jobs
 from onward.engine.measure import Meter, Reading
-from onward.engine.orders import Cutter
 from onward.engine.pruning import Pruner
 from onward.engine.recall.recaller import Recaller
-from onward.engine.resets import Timers
-from onward.engine.turn import Cached, Request, Sender, Turn
-from onward.engine.visits import Visits
-from onward.history.lines import Conversation
+from onward.engine.records import Records
+from onward.engine.reports import Bill, Breakdown, Report, Status
+from onward.engine.resets import TimedResets
+from onward.engine.steps import Steps
+from onward.engine.turn import Turn
+from onward.engine.turns import Turns
+from onward.history import logged_chat
+from onward.history.end_users import check_admitted
+from onward.history.journal import Journal
+from onward.history.lines import Lines
+from onward.history.request import Request, Sender
+from onward.models.access import Access, Grant, always
 from onward.models.http import Endpoint, origin
 from onward.models.resolver import Resolver
 from onward.models.sdk_client import SdkClient
-from onward.session.people import admit
-from onward.store import Listing, Store
+from onward.models.server import Servers
+from onward.store import Store
+from onward.store.directory import Found, Owner
 from onward.summary.custom import SummariserSource
-from onward.summary.writer import NO_MODEL, Author
+from onward.summary.writer import Writer
 from onward.wire.base import Reply, Wire
 from onward.wire.errors import Fault
 
 logger = logging.getLogger("onward")
 
-MAX_ATTEMPTS = 4
-MANY_MESSAGES = 100
-"""Going through more than these would hold up other sessions."""
+T = TypeVar("T")
+
+_MAX_ATTEMPTS = 4
 _MAX_WAITS = 3
-_KEPT_WARNINGS = 20
+_FLUSH_WAIT_SECONDS = 15
+_GUESSED_PERCENT = 90
 _ANYONE = Sender()
 
 
 class Engine:
-    """One session. State changes only between `await`s, so concurrent turns need no lock."""
+    """Making one touches no store: the session is read at its first step.
+
+    `client` serves wherever a request brings no endpoint. `summary_models` replace those in the settings.
+    """
 
     def __init__(
         self,
-        key: str,
-        agent: str,
+        session: Found,
         config: Config,
         store: Store,
         *,
+        clock: Callable[[], float] = time.time,
         summariser: SummariserSource | None = None,
         pruning: PruningPolicy | None = None,
-        clock: Callable[[], float] = time.time,
-        default_workspace: bool | None = False,
-        resolver: Resolver | None = None,
         client: SdkClient | None = None,
+        resolver: Resolver | None = None,
+        summary_models: Sequence[str] | None = None,
+        allows_workspace: bool = True,
     ) -> None:
-        """With `default_workspace` there is one even if no setting asks for it, and with None there never is.
+        self.session, self.key, self.clock = session, session.key, clock
+        config = config.for_program(session.program)
+        self.settings = settings = config.agent(agent_of(self.key))
+        self._resolver, self._client = resolver or Resolver(config, settings), client
+        self._grant = Grant(Servers(), always)
+        self._is_open = False
 
-        `client` serves wherever a request has brought no client of its own.
-        """
-        self._client = client
-        self.settings = settings = config.agent(agent)
-        compaction, warn = settings.compaction, self.warn
-        self.conversation = conversation = Conversation(key, store, clock)
-        self.resolver = resolver or Resolver(config, settings)
-        self.warnings: list[str] = []
-        self.memory = memory = Memory(conversation, agent, settings, default_workspace, self._forget_client)
-        endpoint = self._endpoint(conversation.envelope.wire)
-        model = self.resolver.describe(conversation.envelope.model, endpoint)
-        self.meter = meter = Meter(conversation, settings, memory, model)
-        self.author = Author(conversation, settings, self.resolver, meter, summariser, warn)
-        self.cutter = cutter = Cutter(conversation, compaction, meter)
-        cutter.client = endpoint
-        self.flusher = Flusher(conversation, memory, self.author, warn)
-        self.housekeeper = Housekeeper(conversation, self.flusher, warn)
-        self.compactor = Compactor(conversation, compaction, cutter, self.housekeeper, warn)
-        self.manual = ManualCompactor(conversation, compaction, meter, cutter, self.housekeeper, self.author)
-        self.pruner = Pruner(conversation, settings, meter, pruning)
-        self.recaller = Recaller(conversation, settings.recall, meter, lambda: memory.workspace, warn)
-        idle_seconds = 60 * compaction.memory_flush.idle_minutes
-        self.flushing = FlushSchedule(conversation, memory, self.flusher, cutter, idle_seconds, self._read_main)
-        self.timers = Timers(conversation, config.session.reset)
-        self._loops = LoopGuard()
-        self.waiting = 0
-        """How many turns are waiting for a summary."""
-        self.visits = Visits(lambda: bool(self.housekeeper.jobs or self.flusher.jobs))
-        self._unrecorded = False
-        self._checked: set[str] = set()
-        self.on_wait: Callable[[], None] = lambda: None
-        conversation.on_served_elsewhere.append(self._served_elsewhere)
-
-    def _endpoint(self, wire: Wire) -> Endpoint | None:
-        return self._client.endpoint(wire) if self._client else None
-
-    def _served_elsewhere(self) -> None:
-        self._unrecorded = False
-        if self.memory.workspace:
-            self.memory.locate()
-
-    def _forget_client(self) -> None:
-        """The session has passed to another account, whose key now applies."""
-        main = self.conversation.main
-        main.client, self.cutter.client = None, self._endpoint(main.envelope.wire)
-
-    def warn(self, message: str) -> None:
-        if NO_MODEL in message:
-            message = NO_MODEL  # Every summary, cut and flush fails for this one reason.
-        if message not in self.warnings:
-            self.warnings = [*self.warnings[1 - _KEPT_WARNINGS :], message]
-            logger.warning("Onward, session %s: %s", self.conversation.key, message)
-
-    def publish(self, reading: Reading) -> None:
-        """Save the figures that list this session."""
-        conversation, state = self.conversation, reading.view.state
-        if not conversation.line.is_main:
-            return
-        last = next(reversed(conversation.log.recent_calls(reading.view.branch)), None)
-        usage = (last.usage if last else None) or Usage()
-        listing = Listing(
-            model=reading.model.id,
-            provider=reading.model.provider,
-            window_tokens=reading.window,
-            context_tokens=reading.tokens,
-            is_measured=last is not None and last.credible and last.revision == state.revision,
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            messages=len(reading.view.branch),
-            compactions=len(state.checkpoints),
-            degraded=bool(state.degraded),
+        self._steps = steps = Steps(store.workers, self._around_step)
+        self._events = events = Events(self.key, steps)
+        self.warn = warn = events.warn
+        self._jobs = jobs = Jobs(steps, lambda error: warn(cause_of(error)))
+        self._journal = journal = Journal(session, store, clock, events.announce)
+        self._lines = lines = Lines(journal, self.access)
+        self._booter = booter = Booter(lines, settings, allows_workspace, is_local=session.program == TERMINAL_CHAT)
+        self._meter = meter = Meter(journal, settings, booter)
+        records = Records(journal, steps, jobs, events)
+        writer = Writer(settings, self._resolver, records, clock, summariser, summary_models)
+        self._flusher = flusher = Flusher(journal, steps, jobs, records, writer, booter)
+        self._drafts = Drafts(journal, steps, jobs, records, writer, flusher)
+        self._compactor = Compactor(journal, settings.compaction, meter, self._drafts, writer, warn)
+        self._pruner = Pruner(journal, settings, meter, pruning)
+        self._recaller = Recaller(journal, settings.recall, meter, booter, steps, jobs, warn)
+        self._resets = TimedResets(lines, config.session.reset)
+        idle_seconds = 60 * settings.compaction.memory_flush.idle_minutes
+        self._schedule = FlushSchedule(lines, booter, flusher, jobs, idle_seconds, partial(self._read, MAIN))
+        self._turns = Turns(
+            lines,
+            jobs,
+            booter=booter,
+            meter=meter,
+            resets=self._resets,
+            pruner=self._pruner,
+            compactor=self._compactor,
+            recaller=self._recaller,
+            schedule=self._schedule,
+            writer=writer,
+            warn=warn,
+            compacts=settings.compaction.enabled,
         )
-        conversation.store.save_listing(conversation.id, listing, conversation.clock())
+        self.overview = self._overview()
 
-    def request(self, body: Json, wire: Wire, client: Endpoint | None = None, sender: Sender = _ANYONE) -> Request:
+    # A turn
+
+    def access(self, model_id: str, wire: Wire, endpoint: Endpoint | None, grant: Grant | None = None) -> Access:
+        endpoint = endpoint or (self._client.endpoint(wire) if self._client else None)
+        model, server = self._resolver.describe(model_id, endpoint), origin(endpoint.url) if endpoint else ""
+        return Access(model=model, wire=wire, endpoint=endpoint, server=server, grant=grant or self._grant)
+
+    def request(
+        self,
+        body: Json,
+        wire: Wire,
+        endpoint: Endpoint | None = None,
+        sender: Sender = _ANYONE,
+        grant: Grant | None = None,
+    ) -> Request:
         envelope, history = wire.split(body)
-        client = client or self._endpoint(wire)
-        model = self.resolver.describe(str(envelope.get("model") or ""), client)
-        return Request(
-            body=body, wire=wire, model=model, envelope=envelope, history=history, client=client, sender=sender
-        )
-
-    async def meet(self, request: Request) -> None:
-        """Check whose request this is. If that is due, learn its server's limits and check the summary model."""
-        if request.sender.user is not None and admit(self.conversation, request, request.sender.user):
-            self.memory.locate()
-        if not self.meter.servers.knows(request.model):
-            endpoint = request.client
-            if endpoint is None and self.resolver.is_named(request.model):
-                with suppress(ConfigError):
-                    endpoint = self.resolver.reach(request.model, wire=request.wire).endpoint
-            await self.meter.servers.discover(request.model, endpoint)
-        if request.model.ref not in self._checked:
-            self._checked.add(request.model.ref)
-            self.author.check(request.model, request.client)
-
-    def follow_main(self, request: Request | None = None) -> None:
-        """Turn to the main line, for a command that comes without a history. Its own last client is used."""
-        self.conversation.catch_up()
-        self.memory.locate()
-        main = self.conversation.main
-        offered = request.client if request and request.model.id == main.envelope.model else None
-        client = offered if offered and origin(offered.url) == main.server else main.client
-        client = client or self._endpoint(main.envelope.wire)
-        self.conversation.follow_main()
-        self.meter.model, self.cutter.client = self.resolver.describe(main.envelope.model, client), client
-
-    def follow_lane(self, lane: int) -> None:
-        """Turn to the branch that was given an agent's handle."""
-        self.follow_main()
-        conversation = self.conversation
-        if conversation.log.roots.get(lane) != conversation.main.root:
-            raise InputError("This handle belongs to a conversation that another has replaced.")
-        if lane_of(conversation.log, conversation.branch) != lane:
-            conversation.follow(conversation.stored_line(head_of(conversation.log, lane)))
-
-    def present(self, request: Request) -> Reading:
-        """Log a request's messages and move to its branch, without making it fit."""
-        self.conversation.present(request)
-        self.meter.model, self.cutter.client = request.model, request.client
-        return self.meter.read()
-
-    async def take_in(self, request: Request) -> Reading:
-        """Do as `present` does, but off the loop if there is much that is new."""
-        is_slow = request.is_parsed and self.conversation.unread(request) > MANY_MESSAGES
-        return await self.visits.run(is_slow, self.present, request)
+        access = self.access(str(envelope.get("model") or ""), wire, endpoint, grant)
+        return Request(body=body, wire=wire, envelope=envelope, history=history, access=access, sender=sender)
 
     async def prepare(self, request: Request) -> Turn:
-        """Return the turn to send. This waits only if the request cannot fit without a summary."""
-        await self.meet(request)
-        for waits in range(_MAX_WAITS + 1):
-            reading = await self.take_in(request)
-            if request.wire.resumes(request.body):
-                break
-            reading = await self.visits.run(_is_slow_to_cut(reading), self._trimmed, reading)
-            if waits == _MAX_WAITS or (job := self.compactor.needed_job(reading)) is None:
-                break
-            self.recaller.index_ahead()
-            await self._wait_for(job)
-        if reading.overflows or not request.wire.resumes(request.body):
-            reading = await self.visits.run(_is_slow_to_cut(reading), self.compactor.last_resort, reading)
-        self._check(request, reading)
-        self.memory.freeze(reading.boot, reading.view)
-        reading = self.recaller.attach(reading)
-        self.flushing.arrive(reading)
-        if self._unrecorded and not reading.limits.one_slot:
-            self._look_ahead(reading)
-        self._unrecorded = True
-        line, born = self.conversation.line, self.conversation.log.length
-        line.asked = (line.branch.head, born)
-        last = next(reversed(self.conversation.log.recent_calls(line.branch)), None)
-        return Turn.of(request, line, reading, last=last, born=born, at=self.conversation.clock())
+        """Return the turn to send. This waits for a model only if the request cannot fit without a summary."""
+        await self._discover(request.access)
+        waits = 0
+        while isinstance(outcome := await self._steps.run(self._turns.prepare, request, waits < _MAX_WAITS), Job):
+            logger.info("Session %s waits for a summary, since its request cannot fit without one", self.key)
+            self._events.announce(Waiting())
+            await threads.result_of(outcome.ended)
+            waits += 1
+        return outcome
 
-    async def _wait_for(self, job: asyncio.Task[Draft]) -> None:
-        logger.info("Session %s waits for a summary, since its request cannot fit without one", self.conversation.key)
-        self.on_wait()
-        self.waiting += 1
-        try:
-            await asyncio.wait([job])  # Unlike a plain await, this leaves the job running if the client gives up.
-        finally:
-            self.waiting -= 1
+    def record(self, turn: Turn, wire: Wire, reply: Reply, *, is_announced: bool = False) -> Future[list[Message]]:
+        """Log a reply, whether or not the caller waits for that. One that `is_announced` carries the turn's notice."""
+        return self._steps.submit(self._turns.record, turn, wire, reply, is_announced)
 
-    def _trimmed(self, reading: Reading) -> Reading:
-        """Make every rewrite that is due and needs no waiting."""
-        if self.timers.reset_if_due(reading.view, self.conversation.known_length, flushes=self.memory.flushes):
-            reading = self.meter.read()
-        reading = self.pruner.prune(reading)
-        if self.settings.compaction.enabled:
-            reading = self.pruner.excerpt(self.pruner.shed_media(reading))
-        return self.compactor.apply_held(
-            reading, self.recaller.wanted(reading), cache_expired=self.pruner.cache_expired(reading)
-        )
-
-    def _check(self, request: Request, reading: Reading) -> None:
-        if request.history and not reading.view.payloads:
-            raise InputError("A reset has hidden all of this history. Add a new message, or undo the reset.")
-        self._loops.check(reading.view)
-        if reading.overflows:
-            automatic = self.settings.compaction.enabled
-            raise reading.too_large(remedy="" if automatic else "Automatic compaction is off: compact, or turn it on.")
-        if reading.spare_bytes < 0 and reading.limits.body_bytes_known:
-            raise reading.too_heavy()
-
-    def _look_ahead(self, reading: Reading) -> None:
-        self.compactor.look_ahead(reading)
-        if self.housekeeper.jobs:
-            self.recaller.index_ahead()
-        self.flushing.catch_up(reading)
-
-    def _read_main(self) -> Reading | None:
-        if self.visits.is_away:
-            return None
-        self.follow_main()
-        return self.meter.read()
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.housekeeper.jobs or self.flusher.jobs or self.recaller.is_busy or self.visits.is_away)
-
-    async def wait(self) -> None:
-        """Return when no background work is left."""
-        await self.visits.returned()
-        while jobs := [*self.housekeeper.jobs, *self.flusher.jobs]:
-            await asyncio.wait(jobs)
-        await self.recaller.wait()
-
-    async def finish(self) -> None:
-        """Flush what an idle session would, and wait for all background work."""
-        self.flushing.leave()
-        await self.wait()
-
-    def cancel(self) -> None:
-        self.flushing.stop()
-        self.recaller.cancel()
-        for job in (*self.housekeeper.jobs, *self.flusher.jobs):
-            job.cancel()
-
-    def record(self, turn: Turn, wire: Wire, reply: Reply) -> list[Message]:
-        """Log a reply and its usage, and start whatever summary will soon be needed."""
-        usage, self._unrecorded = reply.usage, False
-        credible = usage is not None and is_credible(turn.estimated, usage.input_tokens, has_media=turn.media > 0)
-        if usage and not credible and 0 < usage.input_tokens < turn.estimated - 1_000 and not turn.media:
-            self.warn(
-                f"{turn.model.ref} reported far less input than was sent, so its server may be truncating. "
-                "Set its contextWindow under models.providers."
-            )
-        self.meter.servers.limits(turn.model).observe(reply, turn.tokens)
-        messages = [wire.read(payload) for payload in reply.payloads]
-        self.conversation.add_reply(turn.line, wire, messages, turn.born, turn.call(usage, credible=credible))
-        shows_cache = usage is not None and usage.cache_read_tokens + usage.cache_write_tokens > 0
-        thought = any(message.has("thinking") for message in messages)
-        if usage and shows_cache:
-            turn.line.cached.append(Cached(turn, usage, thought))
-        if turn.line.branch.holds(turn.head):
-            self.meter.model, self.cutter.client = turn.model, turn.request.client
-            reading = self.meter.read()
-            self._look_ahead(reading)
-            self.publish(reading)
-        return messages
+    def abandon(self, request: Request, *, was_accepted: bool) -> Future[None]:
+        """Note that a request has ended with no reply to log."""
+        return self._steps.submit(self._turns.end, request, [], was_accepted)
 
     async def recover(self, turn: Turn, fault: Fault) -> Turn | None:
         """Learn from a rejection and return a turn that differs as it must, or None if Onward cannot help."""
-        retry = None
-        if turn.attempt < MAX_ATTEMPTS and fault.kind == "stale_thinking":
-            self.conversation.append(Strip(anchor=turn.head))
-            stripped = await self.prepare(turn.request)
+        request, retry, may_retry = turn.request, None, turn.attempt < _MAX_ATTEMPTS
+        if may_retry and fault.kind == "stale_thinking":
+            await self._steps.run(self._journal.append, Strip(anchor=turn.head))
+            stripped = await self.prepare(request)
             retry = stripped if stripped.payloads != turn.payloads else None
         elif fault.kind == "output_cap" and fault.limit and fault.limit < turn.output_cap:
-            self.meter.servers.limits(turn.model).learn(fault, turn.size_bytes, turn.media)
-            retry = await self.prepare(turn.request) if turn.attempt < MAX_ATTEMPTS else None
-        elif turn.attempt < MAX_ATTEMPTS and fault.is_about_size and self.settings.compaction.enabled:
+            request.access.limits_of(request.access.model).learn(fault, turn.size_bytes, turn.media)
+            retry = await self.prepare(request) if may_retry else None
+        elif may_retry and fault.is_about_size and self.settings.compaction.enabled:
             retry = await self._shrunk(turn, fault)
-        return replace(retry, attempt=turn.attempt + 1) if retry else None
+        return replace(retry, request=request, attempt=turn.attempt + 1) if retry else None
 
     async def _shrunk(self, turn: Turn, fault: Fault) -> Turn | None:
-        limits = self.meter.servers.limits(turn.model)
-        guesses = (limits.ceiling, limits.body_bytes, limits.media_count)
-        limits.learn(fault, turn.size_bytes, turn.media)
-        if fault.input_tokens:
-            call = turn.call(Usage(input_tokens=fault.input_tokens), credible=True)
-            self.conversation.append(replace(call, rejected=True, cost_usd=None))
-        retry = await self.prepare(turn.request)
-        if not retry.is_smaller_than(turn):
-            limits.ceiling = turn.tokens * 9 // 10
-            retry = await self.prepare(turn.request)
-        if retry.is_smaller_than(turn):
-            return retry
-        limits.ceiling, limits.body_bytes, limits.media_count = guesses
-        return None
+        """Try again under a copy of the limits, so that other requests are spared a guess that does not help."""
+        limits = turn.request.access.limits_of(turn.request.access.model)
+        guess, has_helped = copy(limits), False
+        guess.learn(fault, turn.size_bytes, turn.media)
+        request = replace(turn.request, access=replace(turn.request.access, guess=guess))
+        try:
+            if fault.input_tokens:
+                await self._steps.run(self._turns.record_rejection, turn, fault.input_tokens)
+            if not (retry := await self.prepare(request)).is_smaller_than(turn):
+                guess.ceiling = turn.tokens * _GUESSED_PERCENT // 100
+                retry = await self.prepare(request)
+            has_helped = retry.is_smaller_than(turn)
+        finally:
+            limits.adopt(guess, with_guesses=has_helped)
+        return retry if has_helped else None
 
+    async def _discover(self, access: Access) -> None:
+        """Ask the model's server for its limits, if that is due."""
+        servers, endpoint = access.grant.servers, access.endpoint
+        if servers.knows(access.model):
+            return
+        if endpoint is None and self._resolver.is_named(access.model):
+            with suppress(ConfigError):
+                endpoint = self._resolver.reach(access.model, wire=access.wire).endpoint
+        await threads.with_loop(servers.discover(access.model, endpoint))
 
-def _is_slow_to_cut(reading: Reading) -> bool:
-    return reading.history_tokens > reading.budget.trigger_tokens and len(reading.view.branch) > MANY_MESSAGES
+    # A request that calls no model, such as a chat command
+
+    async def present(self, request: Request, *, admits: bool = True) -> Scope:
+        """Log a request's messages without making it fit, and return its line. With none, that is the main line.
+
+        Unless it `admits` the request, its end user is not checked and its server is not asked for its limits.
+        """
+
+        def step() -> Scope:
+            self._journal.catch_up()
+            if admits:
+                self._turns.admit(request)
+            if request.history or request.sender.uses_log or self._lines.main_line.is_new:
+                return Scope(self._turns.place(request), request.access)
+            self._booter.locate()
+            return Scope(self._lines.main(), self._lines.main_access(request.access))
+
+        if admits:
+            await self._discover(request.access)
+        return await self._steps.run(step)
+
+    async def answer(self, request: Request, scope: Scope, text: str, change: Answered | None) -> int:
+        """Note Onward's own answer to a command, and return the context's size."""
+
+        def step(reading: Reading) -> int:
+            if change:
+                self._journal.append(change)
+            self._turns.end(request, [Message.of("assistant", [text_part(text)], {})], False, reading.line)
+            return reading.tokens
+
+        return await self._act(scope, step)
+
+    # The owner's actions
+
+    async def compact(self, ask: Compaction, scope: Scope = MAIN) -> Report:
+        """Compact now. If no summary can be had, raise SummaryError and leave the conversation as it is."""
+        begun = await self._act(scope, partial(self._compactor.begin_manual, ask=ask))
+        if isinstance(begun, Report):
+            return begun
+        draft = await begun.job.result()
+        return await self._act(scope, partial(self._compactor.end_manual, draft=draft, may_grow=begun.may_grow))
+
+    async def excerpt(self, scope: Scope) -> bool:
+        """Shorten the newest round if it leaves no room for a checkpoint, and return whether it did."""
+        return await self._act(scope, lambda reading: self._pruner.excerpt(reading) is not reading)
+
+    async def pin(self, text: str, scope: Scope = MAIN, *, deferred: bool = False) -> str:
+        return await self._act(scope, partial(controls.pin, self._journal, text=text, deferred=deferred))
+
+    async def unpin(self, text: str | None, scope: Scope = MAIN, *, deferred: bool = False) -> str:
+        return await self._act(scope, partial(controls.unpin, self._journal, text=text, deferred=deferred))
+
+    async def undo(self, scope: Scope = MAIN) -> str | None:
+        def step(reading: Reading) -> str | None:
+            if undone := controls.undo(self._journal, reading):
+                self._meter.publish(self._meter.again(reading))
+            return undone
+
+        return await self._act(scope, step)
+
+    async def reset(self, scope: Scope = MAIN, *, patient: bool = False, in_history: bool = False) -> str:
+        """Hide everything so far, and say what became of its flush. Only if `patient` is a slow one waited for."""
+
+        def step(reading: Reading) -> tuple[Job[int] | None, bool]:
+            if in_history:
+                controls.reset_branch(self._journal, reading)
+            else:
+                controls.reset_session(self._journal, reading, self._lines.rival_heads)
+            job = self._schedule.flush(reading, asked=True)
+            self._meter.publish(self._meter.again(reading))
+            return job, reading.limits.one_slot
+
+        job, has_one_slot = await self._act(scope, step)
+        if job is None:
+            return ""
+        # On a server with one slot, the next message would wait for the flush anyway.
+        await threads.end_of(job.ended, None if patient or has_one_slot else _FLUSH_WAIT_SECONDS)
+        if not job.ended.done() or job.is_cancelled:
+            return "Notes on them are still being written."
+        try:
+            return f"Saved {counted(await job.result(), 'new note')} to the workspace."
+        except OnwardError as error:
+            return str(error)
+
+    async def flush(self, scope: Scope = MAIN) -> int:
+        """Flush whatever has not been, and return the number of new notes."""
+        job = await self._act(scope, partial(self._schedule.flush, asked=True))
+        self.require_flush()
+        return await job.result() if job else 0
+
+    def require_flush(self) -> None:
+        if not self.overview.flushes:
+            raise InputError("This agent has no memory flush. Give it a workspace, and leave memoryFlush.enabled on.")
+
+    async def vet(self, claims: list[Claim], scope: Scope) -> list[str]:
+        """Turn an agent's notes into lines that may be saved."""
+        gleaner, branch = await self._act(scope, lambda reading: (reading.view.gleaner, reading.view.branch.snapshot()))
+        return await threads.in_thread(vetted, claims, gleaner, branch, len(branch))
+
+    async def note(self, notes: list[str]) -> int:
+        return await self._flusher.note(notes)
+
+    async def recall(self, query: str, scope: Scope = MAIN) -> str:
+        return await self._recaller.search(query, partial(self._read, scope))
+
+    async def publish(self, scope: Scope = MAIN) -> None:
+        await self._act(scope, self._meter.publish)
+
+    async def append(self, *turns: logged_chat.Said) -> None:
+        await self._steps.run(logged_chat.append, self._lines, turns)
+
+    async def withdraw(self, count: int) -> None:
+        await self._steps.run(logged_chat.withdraw, self._lines, count)
+
+    # Reading
+
+    async def status(self, scope: Scope = MAIN) -> Status:
+        def step(reading: Reading) -> Status:
+            preparing, workspace = self._drafts.under_way(reading.view) is not None, self._booter.workspace
+            status = reports.status(self.key, reading, self._journal.log, self.warnings, preparing=preparing)
+            return replace(status, workspace=str(workspace.folder)) if workspace else status
+
+        return await self._act(scope, step)
+
+    async def context(self, scope: Scope = MAIN) -> Breakdown:
+        return await self._act(scope, partial(reports.breakdown, settings=self.settings))
+
+    async def usage(self, scope: Scope = MAIN) -> Bill:
+        return await self._act(scope, partial(reports.bill, self._journal.log))
+
+    async def history(self, reader: Callable[[History], T], scope: Scope = MAIN) -> T:
+        return await self._steps.run(lambda: self._lend(reader, scope))
+
+    def history_now(self, reader: Callable[[History], T]) -> T:
+        """Do as `history` does, for a caller that is not on an event loop."""
+        return self._steps.run_now(lambda: self._lend(reader, MAIN))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._events.warnings)
+
+    @property
+    def is_summarising(self) -> bool:
+        return bool(self._jobs.running(SUMMARY))
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs.running())
+
+    @property
+    def is_busy(self) -> bool:
+        return self._steps.is_busy or self.has_jobs
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Call a listener with each event, until the function that is returned is called."""
+
+        def unsubscribe() -> None:
+            self._events.tell()
+            self._events.listeners.remove(listener)
+
+        self._events.listeners.append(listener)
+        return unsubscribe
+
+    # Opening and closing
+
+    async def open(self, owner: Owner | None = None) -> None:
+        """Bring `overview` up to date, if the session has not been read yet or has passed to this owner."""
+        if not self._is_open or owner not in (None, self.overview.owner):
+            await self._steps.run(self._booter.locate)
+
+    def leave(self) -> None:
+        """Start the flush that would have come once the session was idle."""
+        if self.overview.is_flush_pending:
+            self._steps.submit(self._schedule.leave)
+
+    async def wait(self) -> None:
+        """Return when no step or job is left."""
+        await self._steps.drained()
+        await self._jobs.wait()
+        self._events.tell()
+
+    async def close(self, *, wait: bool, flush_seconds: float | None = None) -> None:
+        """Stop all work, first letting it finish if `wait`. With `flush_seconds`, flush and wait so long for that."""
+        try:
+            await self._steps.drained()
+            if flush_seconds is not None:
+                self.leave()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(flush_seconds):
+                        await self._steps.drained()
+                        await self._jobs.wait(FLUSH)
+            if wait:
+                await self.wait()
+        finally:
+            self._jobs.cancel()
+        await self._jobs.wait()
+        await self._steps.drained()
+
+    # Steps
+
+    async def _act(self, scope: Scope, action: Callable[[Reading], T]) -> T:
+        return await self._steps.run(lambda: action(self._read(scope)))
+
+    def _read(self, scope: Scope) -> Reading:
+        self._journal.catch_up()
+        if (line := scope.line) is None:
+            self._booter.locate()
+            check_admitted(self._journal, scope.user)
+            line = self._lines.lane(scope.lane) if scope.lane else self._lines.main()
+        access = scope.access or self._lines.main_access()
+        if scope.is_owner:
+            access = replace(access, grant=access.grant._replace(permit=always))
+        return self._meter.read(line, access, scope.budget)
+
+    def _lend(self, reader: Callable[[History], T], scope: Scope) -> T:
+        self._journal.catch_up()
+        return reader(History(self._lines, self.settings, self._resets, partial(self._read, scope)))
+
+    @contextmanager
+    def _around_step(self) -> Iterator[None]:
+        try:
+            if not self._is_open:
+                self._journal.catch_up(is_first=True)
+                self.overview, self._is_open = self._overview(), True
+            yield
+        finally:
+            self.overview = self._overview()
+
+    def _overview(self) -> Overview:
+        main, booter = self._lines.main_line, self._booter
+        return Overview(
+            owner=booter.owner,
+            workspace=booter.workspace,
+            flushes=booter.flushes,
+            is_flush_pending=self._schedule.is_pending,
+            envelope=main.envelope,
+            is_new=main.is_new,
+            is_established=main.is_established,
+            has_endpoint=main.endpoint is not None,
+            weight_bytes=self._lines.weight_bytes,
+        )

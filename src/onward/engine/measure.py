@@ -15,44 +15,53 @@ from onward.core.entries import Boot, Reset, Undo
 from onward.core.errors import ContextTooLargeError
 from onward.core.frames import handle
 from onward.core.state import made_at, pinned
-from onward.core.usage import TYPICAL_RATES
+from onward.core.usage import TYPICAL_RATES, Usage
 from onward.core.view import Audience, View
-from onward.engine.boot import Memory
+from onward.engine.boot import Booter
 from onward.history.envelope import Envelope
-from onward.history.lines import Conversation
+from onward.history.journal import Journal
+from onward.history.line import Line
+from onward.models.access import Access
 from onward.models.catalog import Model
-from onward.models.server import Limits, Servers
+from onward.models.server import Limits
+from onward.store import Listing
 
 _CAUTION = 1.4
+_SAFE_PERCENT = 90
 _MANY_IMAGES, _LARGE_IMAGE_PIXELS = 20, 2_000
 
 
 class Reading(Struct, frozen=True, kw_only=True):
-    """A conversation at one moment. It goes stale at the next `await` or append."""
+    """One line's measurements. It goes stale at the next append, and at the end of its step."""
 
+    line: Line
+    access: Access
     view: View
     envelope: Envelope
     boot: Boot | None
-    model: Model
     limits: Limits
     scale: Scale
     budget: Budget
-    window: int | None
-    lead: int
+    window_tokens: int | None
+    lead_tokens: int
     spared: dict[int, int]
     """Large documents under discussion: their message ids and tokens."""
+
+    @property
+    def model(self) -> Model:
+        return self.access.model
 
     @property
     def history_tokens(self) -> int:
         return self.view.totals.tokens
 
     @property
-    def estimated(self) -> int:
+    def estimated_tokens(self) -> int:
         return self.history_tokens + self.envelope.tokens
 
     @property
     def tokens(self) -> int:
-        return self.scale.real(self.estimated)
+        return self.scale.real(self.estimated_tokens)
 
     @property
     def pins(self) -> list[str]:
@@ -73,7 +82,7 @@ class Reading(Struct, frozen=True, kw_only=True):
         limit = self.limits.media_count or 500
         if not self.model.traits.claude:
             return limit
-        limit = min(limit, 100 if (self.window or 0) <= 200_000 else limit)
+        limit = min(limit, 100 if (self.window_tokens or 0) <= 200_000 else limit)
         if self.view.totals.media > _MANY_IMAGES:
             sizes = (max(item.width, item.height) for shown in self.view.shown for item in shown.message.media)
             return min(limit, _MANY_IMAGES) if max(sizes) > _LARGE_IMAGE_PIXELS else limit
@@ -85,21 +94,21 @@ class Reading(Struct, frozen=True, kw_only=True):
         allowed = limits.output if limits.output and limits.output < (requested or 0) else None
         stops_by_itself = limits.kind in ("llama.cpp", "ollama")
         if not (
-            self.window
+            self.window_tokens
             and requested
             and (limits.counts_output or (self.model.traits.counts_output and not stops_by_itself))
         ):
             return allowed
-        left = self.window - self.tokens
+        left = self.window_tokens - self.tokens
         left -= min(left // 4, self.tokens // 25)  # The estimate may be low.
         return max(left, 1) if (allowed or requested) > left else allowed
 
     def too_large(self, start: int = -1, *, limit: str = "", remedy: str = "") -> ContextTooLargeError:
         """Name the largest part of what cannot be compacted: the envelope, and the view from `start` on."""
         kept = [shown for shown in self.view.shown if shown.position >= start or shown.message.role == "system"]
-        booted = bool(self.boot and self.boot.text)
+        prompt = "the system prompt with the workspace" if self.boot and self.boot.text else "the system prompt"
         parts = [
-            (self.envelope.instruction_tokens, "the system prompt" + " with the workspace" * booted, "Shorten it"),
+            (self.envelope.instruction_tokens, prompt, "Shorten it"),
             (self.envelope.tokens - self.envelope.instruction_tokens, "the tool definitions", "Offer fewer tools"),
         ]
         for shown in kept:
@@ -113,9 +122,9 @@ class Reading(Struct, frozen=True, kw_only=True):
         carried = sum(shown.tokens for shown in kept if shown.message.role == "system")
         parts.append((carried, "the system messages in the history", "Shorten them"))
         tokens, name, advice = max(parts)
-        is_rate = self.window == self.limits.tokens_per_minute
+        is_rate = self.window_tokens == self.limits.tokens_per_minute
         kind = "per-minute limit" if is_rate else "window"
-        limit = limit or f"the {self.window or 0:,}-token {kind} of {self.model.ref}"
+        limit = limit or f"the {self.window_tokens or 0:,}-token {kind} of {self.model.ref}"
         excess = self.scale.part(sum(shown.tokens for shown in kept) - (self.budget.refuse_above_tokens or 0))
         remedy = remedy or f"{advice}, or use a model with a larger limit."
         return ContextTooLargeError(name, self.scale.part(tokens), max(excess, 1), limit, "tokens", remedy)
@@ -129,74 +138,95 @@ class Reading(Struct, frozen=True, kw_only=True):
 
 
 class Meter:
-    def __init__(self, conversation: Conversation, settings: AgentSettings, memory: Memory, model: Model) -> None:
-        self.model = model
-        self.servers = Servers()
-        self._memory = memory
+    """Measures a line against its model's limits. Every method belongs in a step."""
+
+    def __init__(self, journal: Journal, settings: AgentSettings, booter: Booter) -> None:
+        self._journal, self._log = journal, journal.log
+        self._booter = booter
         self._is_economy = settings.compaction.strategy == "economy"
         self._habits: tuple[int, Habits] | None = None
-        self._conversation = conversation
         self._allowances = Allowances(
             context_tokens=settings.context_tokens,
             reserve_tokens=settings.compaction.reserve_tokens,
             keep_recent_tokens=settings.compaction.keep_recent_tokens,
             soft_threshold_tokens=settings.compaction.memory_flush.soft_threshold_tokens,
-            recall_tokens=settings.recall.max_tokens * settings.recall.enabled,
-            flushes=memory.flushes,
+            recall_tokens=settings.recall.max_tokens if settings.recall.enabled else 0,
+            flushes=booter.flushes,
         )
 
-    def read(self, exact: Budget | None = None) -> Reading:
-        """Measure the conversation as it stands, against the model's budget or an `exact` one."""
-        model, limits = self.model, self.servers.limits(self.model)
-        envelope, traits = self._conversation.envelope, model.traits
+    def again(self, reading: Reading) -> Reading:
+        return self.read(reading.line, reading.access)
+
+    def read(self, line: Line, access: Access, exact: Budget | None = None) -> Reading:
+        """Measure a line as it stands, against the model's budget or an `exact` one."""
+        model, limits = access.model, access.limits_of(access.model)
+        envelope, traits = line.envelope, model.traits
         audience = Audience(
             writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens
         )
-        view = self._conversation.line.view(self._conversation.log, audience)
+        view = line.view(self._log, audience)
         scale = self._scale(model, view, limits)
         window = limits.largest_request(model)
         aim = min(filter(None, (window, self._allowances.context_tokens, DEFAULT_AIM_TOKENS)))
-        boot = self._memory.boot(view, envelope, int(aim / traits.tokens_per_estimate - envelope.tokens) // 4)
-        envelope = envelope.with_appendix(self._memory.appendix(view, envelope, boot))
+        boot = self._booter.boot(line, view, int(aim / traits.tokens_per_estimate - envelope.tokens) // 4)
+        envelope = envelope.with_appendix(self._booter.appendix(line, view, boot))
         ceilings = [limits.ceiling]
         size_bytes = view.totals.size_bytes + envelope.size_bytes
         if not view.totals.media and 2 * size_bytes > limits.body_bytes:
-            ceilings.append(
-                scale.real(view.totals.tokens + envelope.tokens) * limits.body_bytes // size_bytes * 9 // 10
-            )
+            fitting = scale.real(view.totals.tokens + envelope.tokens) * limits.body_bytes // size_bytes
+            ceilings.append(fitting * _SAFE_PERCENT // 100)
         budget = make_budget(
-            window=window * 9 // 10 if window and limits.truncates else window,
+            window=window * _SAFE_PERCENT // 100 if window and limits.truncates else window,
             ceiling=min(filter(None, ceilings), default=None),
             fixed=envelope.tokens,
             output=envelope.output_cap,
             allowances=self._allowances,
             scale=scale,
         )
-        budget, spared = self._adjusted(budget, view, envelope)
+        budget, spared = self._adjusted(budget, view, envelope, model, limits)
         return Reading(
             view=view,
             envelope=envelope,
             boot=boot,
-            model=model,
+            line=line,
+            access=access,
             limits=limits,
             scale=scale,
             budget=exact or budget,
-            window=window,
-            lead=budget.lead(self._growth(view), one_slot=limits.one_slot),
+            window_tokens=window,
+            lead_tokens=budget.lead(self._growth(view), one_slot=limits.one_slot),
             spared=spared,
         )
 
-    def _adjusted(self, budget: Budget, view: View, envelope: Envelope) -> tuple[Budget, dict[int, int]]:
+    def publish(self, reading: Reading) -> None:
+        """Save the figures that list this session."""
+        if not reading.line.is_main:
+            return
+        state, last = reading.view.state, next(reversed(self._log.recent_calls(reading.view.branch)), None)
+        usage = (last.usage if last else None) or Usage()
+        listing = Listing(
+            model=reading.model.id,
+            provider=reading.model.provider,
+            window_tokens=reading.window_tokens,
+            context_tokens=reading.tokens,
+            is_measured=last is not None and last.credible and last.revision == state.revision,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            messages=len(reading.view.branch),
+            compactions=len(state.checkpoints),
+            degraded=bool(state.degraded),
+        )
+        self._journal.store.save_listing(self._journal.id, listing, self._journal.clock())
+
+    def _adjusted(
+        self, budget: Budget, view: View, envelope: Envelope, model: Model, limits: Limits
+    ) -> tuple[Budget, dict[int, int]]:
         """Apply the strategy, and leave alone a document under discussion, which is returned too."""
         spared: dict[int, int] = {}
         if self._is_economy:
             spared = discussed_documents(view, SMALL_DOCUMENT_TOKENS)
-            if (
-                not spared
-                and not self.servers.limits(self.model).kind
-                and self._calls_so_far(view) >= SHORT_SESSION_CALLS
-            ):
-                return self._economised(budget, view, envelope), {}
+            if not (spared or limits.kind) and self._calls_so_far(view) >= SHORT_SESSION_CALLS:
+                return self._economised(budget, view, envelope, model), {}
         if budget.wait_above_tokens > budget.trigger_tokens and 3 * view.totals.tokens > budget.room_tokens:
             large = discussed_documents(view)
             return replace(
@@ -207,17 +237,17 @@ class Meter:
     def _calls_so_far(self, view: View) -> int:
         """Count from where the conversation began, was reset, or had a cut undone."""
         marks = (entry.id for entry in view.state.directives if isinstance(entry, Reset | Undo))
-        calls, since = self._conversation.log.calls, max(marks, default=view.branch.ids[0] if view.branch else 0)
+        calls, since = self._log.calls, max(marks, default=view.branch.ids[0] if view.branch else 0)
         return len(calls) - bisect(calls, since, key=lambda call: call.id)
 
-    def _economised(self, budget: Budget, view: View, envelope: Envelope) -> Budget:
-        calls = self._conversation.log.calls
+    def _economised(self, budget: Budget, view: View, envelope: Envelope, model: Model) -> Budget:
+        calls = self._log.calls
         if self._habits is None or self._habits[0] != calls[-1].id:
             self._habits = (
                 calls[-1].id,
                 Habits.of([each for each in calls[-OBSERVED_CALLS:] if view.branch.holds(each.head)]),
             )
-        rates = self.model.rates(view.totals.tokens)
+        rates = model.rates(view.totals.tokens)
         return economise(
             budget,
             rates if rates and rates.cache_read else TYPICAL_RATES,
@@ -230,13 +260,13 @@ class Meter:
 
     def _scale(self, model: Model, view: View, limits: Limits) -> Scale:
         scale = Scale(model.traits.tokens_per_estimate, caution=_CAUTION if limits.truncates else 1)
-        call = self._conversation.log.measured.get(model.ref)
+        call = self._log.measured.get(model.ref)
         if not call or not call.usage:
             return scale
         scale = scale.anchored(call.estimated_tokens, call.usage.input_tokens)
         return scale if call.revision == view.state.revision and view.branch.holds(call.head) else scale.unanchored()
 
     def _growth(self, view: View) -> int:
-        sizes = [call.estimated_tokens for call in self._conversation.log.recent_calls(view.branch)]
+        sizes = [call.estimated_tokens for call in self._log.recent_calls(view.branch)]
         steps = [after - before for before, after in pairwise(sizes) if after > before > 0]
         return sum(steps) // max(len(steps), 1)

@@ -14,16 +14,14 @@ from onward.core.pruning import (
     shed_media,
 )
 from onward.engine.measure import Meter, Reading
-from onward.history.lines import Conversation
+from onward.history.journal import Journal
 
 
 class Pruner:
     """Each method returns the reading that it was given, or a new one if it logged a batch."""
 
-    def __init__(
-        self, conversation: Conversation, settings: AgentSettings, meter: Meter, policy: PruningPolicy | None
-    ) -> None:
-        self._conversation = conversation
+    def __init__(self, journal: Journal, settings: AgentSettings, meter: Meter, policy: PruningPolicy | None) -> None:
+        self._journal = journal
         self._settings = settings.context_pruning
         self._meter = meter
         self._policy = policy or DefaultPruning(
@@ -65,13 +63,13 @@ class Pruner:
         )
 
     def cache_expired(self, reading: Reading) -> bool:
-        calls, lifetime = self._conversation.log.recent_calls(reading.view.branch), self._settings.ttl_seconds
+        calls, lifetime = self._journal.log.recent_calls(reading.view.branch), self._settings.ttl_seconds
         if not calls or (lifetime is None and reading.limits.keeps_cache):
             return False
-        return self._conversation.clock() - calls[-1].at > (calls[-1].cache_seconds if lifetime is None else lifetime)
+        return self._journal.clock() - calls[-1].at > (calls[-1].cache_seconds if lifetime is None else lifetime)
 
     def _log(self, entry: Prune | None, reading: Reading) -> Reading:
         if entry is None:
             return reading
-        self._conversation.append(entry)
-        return self._meter.read()
+        self._journal.append(entry)
+        return self._meter.again(reading)

@@ -162,7 +162,7 @@ def bill(log: Log, reading: Reading) -> Bill:
     return Bill(
         conversation=conversation,
         housekeeping=housekeeping,
-        avoided_usd=avoided_usd(log, rates_of, min(reading.window or DEFAULT_AIM_TOKENS, DEFAULT_AIM_TOKENS)),
+        avoided_usd=avoided_usd(log, rates_of, min(reading.window_tokens or DEFAULT_AIM_TOKENS, DEFAULT_AIM_TOKENS)),
         cache_misses=cache_misses(log).most_common(),
         other_model_usd=sum(summary.cost_usd or 0 for summary in compared),
         warm_usd=sum(summary.warm_usd or 0 for summary in compared),
@@ -180,7 +180,7 @@ def status(key: str, reading: Reading, log: Log, warnings: list[str], *, prepari
     return Status(
         key=key,
         model=reading.model.ref,
-        window_tokens=reading.window,
+        window_tokens=reading.window_tokens,
         context_tokens=reading.tokens,
         messages=len(reading.view.branch),
         compactions=len(state.checkpoints),
@@ -242,7 +242,7 @@ def breakdown(reading: Reading, settings: AgentSettings) -> Breakdown:
 
     return Breakdown(
         model=reading.model.ref,
-        window_tokens=reading.window,
+        window_tokens=reading.window_tokens,
         tokens=reading.tokens,
         messages=len(view.branch),
         kinds=shares(kinds),

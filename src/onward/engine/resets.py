@@ -7,20 +7,21 @@ from onward.core.entries import Expiry, Reset, Timer
 from onward.core.ledger.voice import user_voice
 from onward.core.log import Log
 from onward.core.view import View
-from onward.history.lines import Conversation
+from onward.history.line import Line
+from onward.history.lines import Lines
 
 
-class Timers:
-    def __init__(self, conversation: Conversation, settings: ResetSettings) -> None:
-        self._conversation = conversation
+class TimedResets:
+    def __init__(self, lines: Lines, settings: ResetSettings) -> None:
+        self._journal, self._main = lines.journal, lines.main_line
         self._hour, self._idle_seconds = settings.daily_hour, settings.idle_seconds
 
-    def reset_if_due(self, view: View, known: int, *, flushes: bool) -> bool:
-        """`known` is the length of the log before this request. Return whether the session was reset."""
-        journal = self._conversation
-        if (self._hour is None and self._idle_seconds is None) or not journal.line.is_main:
+    def reset_if_due(self, line: Line, view: View, *, flushes: bool) -> bool:
+        """Return whether the session was reset."""
+        journal = self._journal
+        if (self._hour is None and self._idle_seconds is None) or not line.is_main:
             return False
-        if (start := _user_turn(view)) and (timer := self._timer(view, start, known)):
+        if (start := _user_turn(view)) and (timer := self._timer(view, start, line.known_length)):
             journal.append(Expiry(anchor=view.branch.ids[start - 1], timer=timer))
         expiry, end = journal.log.expiry, expired_end(journal.log, view)
         if not (expiry and end) or (flushes and journal.log.flushes.end(view.branch) < end):
@@ -30,16 +31,16 @@ class Timers:
 
     def may_be_due(self) -> bool:
         """Whether a timer has run out, judged from the log alone, for a request that could not be read."""
-        log = self._conversation.log
+        log = self._journal.log
         if log.expiry or not log.nodes:
             return log.expiry is not None
-        first = log.nodes[self._conversation.main.root or next(iter(log.nodes))]
+        first = log.nodes[self._main.root or next(iter(log.nodes))]
         active_at = log.calls[-1].at if log.calls else first.at
-        return bool(self._run_out(first.id, active_at, self._conversation.clock()))
+        return bool(self._run_out(first.id, active_at, self._journal.clock()))
 
     def _timer(self, view: View, start: int, known: int) -> Timer:
         """Return the timer that resets the session before the user's turn, which begins at `start`."""
-        log, now = self._conversation.log, self._conversation.clock()
+        log, now = self._journal.log, self._journal.clock()
         floor, first = view.branch.ids[view.state.floor], log.nodes[view.branch.ids[start]]
         if view.branch.head > known and (timer := self._run_out(floor, self._active_at(known, now), now)):
             return timer
@@ -49,7 +50,7 @@ class Timers:
         return ""
 
     def _active_at(self, known: int, now: float) -> float:
-        return next((node.at for node in reversed(self._conversation.log.nodes.values()) if node.id <= known), now)
+        return next((node.at for node in reversed(self._journal.log.nodes.values()) if node.id <= known), now)
 
     def _run_out(self, floor: int, active_at: float, now: float) -> Timer:
         if self._idle_seconds and now - active_at >= self._idle_seconds:
@@ -60,7 +61,7 @@ class Timers:
 
     def _began_at(self, floor: int, now: float) -> float:
         """Return when the session's day began: with its first visible message, or its last timed reset if later."""
-        log = self._conversation.log
+        log = self._journal.log
         start = log.expiry if log.expiry and log.expiry.id > floor else log.nodes[floor]
         if start.at <= now:
             return start.at

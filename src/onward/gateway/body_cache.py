@@ -54,7 +54,7 @@ class _Block(NamedTuple):
 _NO_BLOCK = _Block(b"", [], [], 0)
 
 
-class Bodies:
+class BodyCache:
     """Gives what `parse_body` would. A message seen before is the same object as then, so none may be changed."""
 
     def __init__(self, clock: Callable[[], float]) -> None:

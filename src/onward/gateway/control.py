@@ -7,10 +7,10 @@ import msgspec
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.limits import parse_body
-from onward.engine.manual import Compaction
+from onward.engine.compaction import Compaction
 from onward.gateway.errors import RefusedError
+from onward.gateway.sessions import OWNER, Sessions
 from onward.models.http import HttpReply
-from onward.session.dispatch import Switchboard
 
 _Shape = TypeVar("_Shape")
 
@@ -29,21 +29,23 @@ class _ToolCall(msgspec.Struct, frozen=True):
     arguments: Json
 
 
-async def control(method: str, action: str, content: bytes, switchboard: Switchboard, instance: str) -> HttpReply:
+async def control(method: str, action: str, content: bytes, sessions: Sessions, instance: str) -> HttpReply:
     match method, action:
         case "POST", "instance":
             return json_reply({"instance": instance})
         case "POST", "compact":
             order = _arguments(content, _Order)
-            return json_reply(msgspec.to_builtins(await switchboard.compact(order.key, order.ask)))
+            async with sessions.by_key(order.key) as engine:
+                return json_reply(msgspec.to_builtins(await engine.compact(order.ask, OWNER)))
         case "POST", "reset":
-            return json_reply({"flush": await switchboard.reset(_arguments(content, _Target).key)})
+            async with sessions.by_key(_arguments(content, _Target).key) as engine:
+                return json_reply({"flush": await engine.reset(OWNER, patient=True)})
         case "POST", "tool":
             call = _arguments(content, _ToolCall)
-            outcome = await switchboard.call_tool(call.handle, call.name, call.arguments)
+            outcome = await sessions.call_tool(call.handle, call.name, call.arguments)
             return json_reply({"text": outcome.text, "succeeded": outcome.succeeded})
         case "POST", "forget":
-            await switchboard.forget(_arguments(content, _Target).key)
+            await sessions.forget(_arguments(content, _Target).key)
             return json_reply({"ok": True})
     raise RefusedError(404, "The control API has no such call. POST to /onward/compact, reset, tool or forget.")
 

@@ -13,7 +13,7 @@ from onward.core.jsontext import Json, to_bytes
 from onward.gateway.runtime import CONTROL_PATH, TOKEN_HEADER, Runtime, read_runtime
 
 if TYPE_CHECKING:
-    from onward.engine.manual import Compaction
+    from onward.engine.compaction import Compaction
     from onward.engine.reports import Report
 
 _GREETING_SECONDS = 5

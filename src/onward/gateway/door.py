@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from concurrent.futures import Future
 from contextlib import ExitStack
 
 from aiohttp import web
 
-from onward.core.errors import InputError, OnwardError, describe_bug
+from onward import threads
+from onward.core.errors import OnwardError, StoreError, describe_bug
 from onward.core.limits import AnswerTooLargeError
 from onward.gateway.control import control, json_reply
 from onward.gateway.errors import RefusedError
@@ -17,32 +19,35 @@ from onward.gateway.metrics import METRICS_PATH, Metrics
 from onward.gateway.page import is_for_page, is_own_origin, serve_page
 from onward.gateway.proxy import Proxy
 from onward.gateway.runtime import CONTROL_PATH, TOKEN_HEADER, Runtime
+from onward.gateway.sessions import Sessions
 from onward.gateway.visit import Visit
 from onward.gateway.web.api import Api
 from onward.models.http import HttpReply, UpstreamError, end_to_end
-from onward.session.dispatch import Switchboard
-from onward.session.relay import ACTION_HEADER, rejection
+from onward.session.replies import ACTION_HEADER, refusal, rejection
 
 logger = logging.getLogger("onward.gateway")
 
 _HEALTH_PATHS = ("/healthz", "/api/hello")
 _ROUTINE_PATHS = (*_HEALTH_PATHS, METRICS_PATH, f"{CONTROL_PATH}/instance")
+_PROBE_SECONDS = 2
 _CUT_SHORT = "The connection closed before the answer ended."
 _ERROR_CODES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 
 
 class Door:
     def __init__(
-        self, proxy: Proxy, switchboard: Switchboard, metrics: Metrics, runtime: Runtime, token: str, on_loopback: bool
+        self, proxy: Proxy, sessions: Sessions, metrics: Metrics, runtime: Runtime, token: str, on_loopback: bool
     ) -> None:
         self._proxy = proxy
-        self._switchboard = switchboard
+        self._sessions = sessions
         self._metrics = metrics
         self._runtime = runtime
         self._token = token
         self._on_loopback = on_loopback
         self._intake = Intake()
-        self._api = Api(switchboard)
+        self._prober = threads.Workers(1)
+        self._probe: Future[None] | None = None
+        self._api = Api(sessions)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         visit = Visit(request.method, request.rel_url.raw_path, request.headers)
@@ -87,7 +92,7 @@ class Door:
                 request.method,
                 action,
                 await self._intake.read(request, held),
-                self._switchboard,
+                self._sessions,
                 self._runtime.instance,
             )
         if visit.path == METRICS_PATH:
@@ -97,18 +102,30 @@ class Door:
         if not (self._on_loopback or visitor.trusted or visit.run.trusted):
             raise RefusedError(401, f"The gateway listens beyond loopback. {TOKEN_ADVICE}")
         if visit.path in _HEALTH_PATHS:
+            if visit.path == "/healthz":
+                await self._check_store()
             return json_reply({"ok": True})
         if request.headers.get("upgrade", "").lower() == "websocket":
             raise RefusedError(426, "The gateway does not relay WebSockets. Send the request over HTTP.")
         content = await self._intake.read(request, held)
         return await self._proxy.forward(visit, visitor, request.rel_url.raw_query_string, content)
 
+    async def _check_store(self) -> None:
+        """Checks that overlap share one probe, so that a store which is away takes up only one thread."""
+        if self._probe is None or self._probe.done():
+            self._probe = self._prober.submit(self._sessions.store.db.ping)
+        await threads.end_of(probe := self._probe, _PROBE_SECONDS)
+        if not probe.done():
+            raise StoreError(f"The database has not answered for {_PROBE_SECONDS} s. It is locked or away.")
+        probe.result()
+
 
 def _failure(visit: Visit, error: Exception) -> HttpReply:
     visit.trouble = _trouble(error)
+    if isinstance(error, RefusedError):
+        return rejection(visit.wire, str(error), error.status, _ERROR_CODES.get(error.status, "onward_error"))
     if isinstance(error, OnwardError):
-        status = error.status if isinstance(error, RefusedError) else 400 if isinstance(error, InputError) else 500
-        return rejection(visit.wire, str(error), status, _ERROR_CODES.get(status, "onward_error"))
+        return refusal(visit.wire, error)
     return rejection(visit.wire, visit.trouble, 502 if isinstance(error, UpstreamError) else 500, "api_error")
 
 

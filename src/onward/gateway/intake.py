@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from aiohttp import web
 
 from onward.gateway.errors import RefusedError
-from onward.threads import in_thread_if
+from onward.threads import in_thread
 
 MAX_REQUESTS = 1_000
 MAX_BODY_BYTES = 128 * 2**20
@@ -50,7 +50,7 @@ class Intake:
                 "Check the connection and the Content-Length, and send it again.",
             ) from None
         # Joining lets other threads run, and the largest bodies take tens of milliseconds.
-        return await in_thread_if(self._sizes[id(request)] > _LARGE_BODY_BYTES, b"".join, chunks)
+        return await in_thread(b"".join, chunks) if self._sizes[id(request)] > _LARGE_BODY_BYTES else b"".join(chunks)
 
     async def _chunks(self, request: web.BaseRequest) -> list[bytes]:
         chunks, now = [], asyncio.get_running_loop().time

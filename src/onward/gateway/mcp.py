@@ -13,7 +13,7 @@ from onward.config import Config
 from onward.core.errors import InputError, OnwardError
 from onward.core.jsontext import Json
 from onward.gateway.control_client import running_gateway
-from onward.session.dispatch import Switchboard
+from onward.gateway.sessions import Sessions
 from onward.session.tools import EXPAND, NOTE, RESET, SEARCH, descriptions
 from onward.store.sessions import existing_store
 
@@ -57,10 +57,10 @@ async def _call(config: Config, name: str, arguments: Json) -> tuple[str, bool]:
         raise InputError('Give "session": the handle in <onward-session> in your instructions.')
     if gateway := await asyncio.to_thread(running_gateway):
         return await asyncio.to_thread(gateway.call_tool, handle, name, arguments)
-    with closing(existing_store(config)) as store:
-        switchboard = Switchboard(config, store)
+    with closing(await asyncio.to_thread(existing_store, config)) as store:
+        sessions = Sessions(config, store)
         try:
-            outcome = await switchboard.call_tool(handle, name, arguments)
+            outcome = await sessions.call_tool(handle, name, arguments)
         finally:
-            await switchboard.close()
+            await sessions.close()
     return outcome.text, outcome.succeeded

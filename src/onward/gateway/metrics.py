@@ -7,9 +7,10 @@ from contextvars import ContextVar
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client import generate_latest as exposition
 
-from onward.core.entries import AnyEntry, Call, Checkpoint, Failure, Housekeeping, Prune
+from onward.core.entries import Call, Checkpoint, Failure, Housekeeping, Prune
+from onward.engine.events import Event, Waiting
 from onward.models.http import HttpReply, HttpRequest, Send
-from onward.session.pool import OpenSessions
+from onward.session.pool import SessionPool
 from onward.store import Store
 
 METRICS_PATH = "/metrics"
@@ -22,7 +23,7 @@ _arrival: ContextVar[tuple[object, float] | None] = ContextVar("arrival", defaul
 
 
 class Metrics:
-    def __init__(self, store: Store, sessions: OpenSessions) -> None:
+    def __init__(self, store: Store, pool: SessionPool) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -40,10 +41,11 @@ class Metrics:
         self.expired = counter("sessions_expired", "Sessions deleted by store.retentionDays.")
         meaning = "From a request's arrival until it is sent to the provider."
         self._added = Histogram("onward_added_seconds", meaning, buckets=_SECONDS, registry=registry)
-        Gauge("onward_open_sessions", "Sessions in memory.", registry=registry).set_function(sessions.engines.__len__)
+        Gauge("onward_open_sessions", "Sessions in memory.", registry=registry).set_function(lambda: len(pool.engines))
         self.store_errors = counter("store_errors", "Failed attempts to use the database.")
-        sessions.on_wait = counter("waits", "Times that a turn waited for a summary.").inc
-        store.db.on_error, store.on_append = self.store_errors.inc, self._count_entry
+        self._waits = counter("waits", "Times that a turn waited for a summary.")
+        store.db.on_error = self.store_errors.inc
+        pool.listeners.append(self._count)
 
     def reply(self) -> HttpReply:
         return HttpReply.whole(200, {"content-type": CONTENT_TYPE_LATEST}, exposition(self._registry))
@@ -64,8 +66,10 @@ class Metrics:
 
         return timed
 
-    def _count_entry(self, entry: AnyEntry) -> None:
+    def _count(self, entry: Event) -> None:
         match entry:
+            case Waiting():
+                self._waits.inc()
             case Call(rejected=False):
                 self._spend("conversation", entry)
             case Housekeeping():

@@ -1,4 +1,4 @@
-"""Hands conversations to the switchboard, and passes every other provider path through."""
+"""Hands conversations to their sessions, and passes every other provider path through."""
 
 import os
 from contextlib import suppress
@@ -14,19 +14,19 @@ from onward.gateway.control import json_reply
 from onward.gateway.errors import RefusedError
 from onward.gateway.guard import Visitor
 from onward.gateway.routing import Destination, Router, upstream_at
+from onward.gateway.sessions import Sessions
 from onward.gateway.visit import Visit
 from onward.models.http import HttpReply, HttpRequest, Send
-from onward.session.dispatch import Switchboard
-from onward.session.relay import pass_through
+from onward.session.replies import pass_through
 from onward.wire.values import as_text
 
 _REMEMBERED_CREDENTIALS = 1024
 
 
 class Proxy:
-    def __init__(self, router: Router, switchboard: Switchboard, send: Send) -> None:
+    def __init__(self, router: Router, sessions: Sessions, send: Send) -> None:
         self._router = router
-        self._switchboard = switchboard
+        self._sessions = sessions
         self._send = send
         self._last_used: dict[bytes, Destination] = {}
 
@@ -34,7 +34,7 @@ class Proxy:
         visitor = replace(visitor, trusted=visitor.trusted or visit.run.trusted)
         own = upstream_at(visit.run.upstream, "The run's base URL") if visit.run.upstream else None
         if visit.is_conversation:
-            body = await self._switchboard.bodies.parse(content, visit.wire.history_key, _fingerprint(visitor))
+            body = await self._sessions.bodies.parse(content, visit.wire.history_key, _fingerprint(visitor))
         else:
             body = _object_in(content)
         visit.model = as_text(body.get("model"))
@@ -59,10 +59,10 @@ class Proxy:
         call = Call(headers, visit.wire, body)
         if not visit.is_conversation or call.is_chore:
             return await pass_through(request, self._send)
-        caller = caller_of(visitor, visit, call, self._switchboard.config)
+        caller = caller_of(visitor, visit, call, self._sessions.config)
         # The body has been read as JSON, whatever a client such as curl called it.
         request = replace(request, headers=headers | {"content-type": "application/json"})
-        reply = await self._switchboard.relay(caller, visit.wire, request, body, self._send)
+        reply = await self._sessions.relay(caller, visit.wire, request, body, self._send)
         if reply.status == 200 and not own:
             self._remember(visitor, destination)
         return reply

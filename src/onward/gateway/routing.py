@@ -80,7 +80,7 @@ class Destination(Struct, frozen=True):
         return key
 
 
-class Route(Struct, frozen=True):
+class Routed(Struct, frozen=True):
     """`model` is the name by which the destination knows it."""
 
     destination: Destination
@@ -92,18 +92,18 @@ class Router:
         self.providers = [Destination(name, settings) for name, settings in config.models.providers.items()]
         self.upstream = given_upstream(upstream) if upstream is not None else None
 
-    def route(self, wire: Wire, model: str, own: Destination | None = None) -> Route:
+    def route(self, wire: Wire, model: str, own: Destination | None = None) -> Routed:
         """`own` is where the client's key belongs, and that key goes nowhere else."""
         speakers = [each for each in self.providers if each.speaks(wire) and (not own or each.keeps_key_within(own))]
         for provider in speakers:
             if any(listed.id == model for listed in provider.settings.models):
-                return Route(provider, model)
+                return Routed(provider, model)
         prefix, _, bare_name = model.partition("/")
         for provider in speakers:
             if bare_name and provider.name.casefold() == prefix.casefold():
-                return Route(provider, bare_name)
+                return Routed(provider, bare_name)
         if destination := own or self.upstream or self._vendor(wire, model):
-            return Route(destination, model)
+            return Routed(destination, model)
         raise RefusedError(
             400,
             f'No provider is known for the model "{model[:100]}" in the {wire.api} format. '

@@ -17,12 +17,13 @@ from onward.gateway.metrics import Metrics
 from onward.gateway.proxy import Proxy
 from onward.gateway.routing import Router
 from onward.gateway.runtime import Runtime, announced, settings_digest, sole_gateway, stored_token
+from onward.gateway.sessions import Sessions
 from onward.gateway.upkeep import upkeep
 from onward.models.http import is_loopback
 from onward.models.resolver import BUILT_IN
 from onward.models.upstream import Upstream
-from onward.session.dispatch import Switchboard
 from onward.store import open_store
+from onward.threads import in_thread
 
 GRACE_SECONDS = 20.0
 
@@ -32,7 +33,7 @@ _LONGEST_HEADER_BYTES = 64 * 1024  # Some bearer tokens pass aiohttp's 8 KB.
 class Gateway(Struct, frozen=True, kw_only=True):
     address: Address
     token: str
-    switchboard: Switchboard
+    sessions: Sessions
     needs_token: bool
 
     def __repr__(self) -> str:
@@ -63,14 +64,14 @@ async def open_gateway(
         _refuse_loops(router, address)
         _drop_client_variables(address, token)
 
-        store = open_store(config)
-        stack.callback(store.close)
+        store = await in_thread(open_store, config)
+        stack.push_async_callback(in_thread, store.close)
         pool = Upstream()
         stack.push_async_callback(pool.close)
-        switchboard = Switchboard(config, store)
-        stack.push_async_callback(switchboard.close, grace_seconds)
-        metrics = Metrics(store, switchboard.sessions)
-        await stack.enter_async_context(upkeep(config, switchboard, metrics))
+        sessions = Sessions(config, store)
+        stack.push_async_callback(sessions.close, grace_seconds)
+        metrics = Metrics(store, sessions.pool)
+        await stack.enter_async_context(upkeep(config, sessions, metrics))
 
         on_loopback = is_loopback(address.host)
         runtime = Runtime(
@@ -80,9 +81,7 @@ async def open_gateway(
             upstream=router.upstream.base_url if router.upstream else None,
             settings=settings_digest(config),
         )
-        door = Door(
-            Proxy(router, switchboard, metrics.timing(pool.send)), switchboard, metrics, runtime, token, on_loopback
-        )
+        door = Door(Proxy(router, sessions, metrics.timing(pool.send)), sessions, metrics, runtime, token, on_loopback)
         # aiohttp waits this long twice before it cancels a handler.
         runner = web.ServerRunner(_server(door), shutdown_timeout=grace_seconds / 2)
         await runner.setup()
@@ -90,7 +89,7 @@ async def open_gateway(
         await web.SockSite(runner, listener).start()
         stack.enter_context(announced(runtime))
         needs_token = not on_loopback or any(each and each.holds_key for each in (router.upstream, *router.providers))
-        yield Gateway(address=address, token=token, switchboard=switchboard, needs_token=needs_token)
+        yield Gateway(address=address, token=token, sessions=sessions, needs_token=needs_token)
 
 
 def _server(door: Door) -> web.Server:

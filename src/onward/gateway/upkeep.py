@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, closing
 from onward.config import Config
 from onward.core.errors import StoreError
 from onward.gateway.metrics import Metrics
-from onward.session.dispatch import Switchboard
+from onward.gateway.sessions import Sessions
 from onward.store import open_store
 from onward.store.retention import delete_idle
 from onward.threads import in_thread
@@ -22,7 +22,7 @@ _DAY_SECONDS = 86_400
 
 
 @asynccontextmanager
-async def upkeep(config: Config, switchboard: Switchboard, metrics: Metrics) -> AsyncIterator[None]:
+async def upkeep(config: Config, sessions: Sessions, metrics: Metrics) -> AsyncIterator[None]:
     stopping = threading.Event()
 
     async def rounds() -> None:
@@ -30,8 +30,8 @@ async def upkeep(config: Config, switchboard: Switchboard, metrics: Metrics) -> 
             try:
                 if days := config.store.retention_days:
                     await in_thread(_expire, config, time.time() - days * _DAY_SECONDS, metrics, stopping)
-                if switchboard.sessions.close_deleted():
-                    switchboard.bodies.clear()
+                if await sessions.pool.drop_deleted():
+                    sessions.bodies.clear()
             except StoreError as error:
                 logger.warning("Upkeep failed, and is tried again in a minute. %s", error)
             await asyncio.sleep(_ROUND_SECONDS)
@@ -42,6 +42,7 @@ async def upkeep(config: Config, switchboard: Switchboard, metrics: Metrics) -> 
     finally:
         stopping.set()
         task.cancel()
+        await asyncio.wait([task])
 
 
 def _expire(config: Config, idle_since: float, metrics: Metrics, stopping: threading.Event) -> None:

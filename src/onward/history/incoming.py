@@ -29,9 +29,6 @@ class Presented:
     def begins(self, wire: Wire, history: list[Any]) -> bool:
         return wire is self.wire and bool(history) and self._copies[:1] == history[:1]
 
-    def unread(self, history: list[Any]) -> int:
-        return len(history) - shared_length(self._copies, history)
-
     def update(self, history: list[Any], *, is_parsed: bool) -> int:
         """Read what has changed, and return where the changes begin."""
         copies = self._copies

@@ -1,22 +1,19 @@
 """One session's log, kept in step with the store, which other processes may write to as well."""
 
-import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from onward.core.entries import AnyEntry, Boot, Call, Directive, Expiry, Node, Recall
+from onward.core.entries import AnyEntry, Boot, Call, Directive, Expiry, Flush, Node, Recall, Saved
 from onward.core.frames import frame
 from onward.core.held import Load
 from onward.core.jsontext import Json
 from onward.core.log import Log
 from onward.core.message import Message, absent, text_part
-from onward.engine.leases import Leases
 from onward.store import Row, Store
-from onward.store.database import UnreachableError
+from onward.store.directory import Found
 from onward.store.leases import Lease
 from onward.wire.base import Wire
 from onward.wire.detect import wire_named
@@ -25,29 +22,29 @@ E = TypeVar("E", bound=AnyEntry)
 
 _BATCH_MESSAGES = 100
 """Few enough to hold the store's lock for."""
-_PATIENCE_SECONDS = 300
-_RETRY_SECONDS = 0.5
 
 
 class Journal:
-    def __init__(self, key: str, store: Store, clock: Callable[[], float]) -> None:
-        self.key = key
+    """The log's only writer. `announce` is told of each entry that it appends, other than a message."""
+
+    def __init__(
+        self, session: Found, store: Store, clock: Callable[[], float], announce: Callable[[AnyEntry], None]
+    ) -> None:
+        self.id, self.key = session.id, session.key
         self.store = store
         self.clock = clock
         self.log = Log()
+        self._announce = announce
         self._loaders: dict[Wire, Load] = {}
-        self.id = store.open_session(key, clock())
-        self.leases = Leases(store, self.id)
-        self.on_served_elsewhere: list[Callable[[], None]] = []
+        self.on_served_elsewhere: list[Callable[[], object]] = []
         """Called when the log shows that another process has taken a turn, to renew what is held in memory."""
         self._is_behind = False
-        self.log.extend(store.entries(self.id, 0))
 
-    def catch_up(self) -> list[AnyEntry]:
+    def catch_up(self, *, is_first: bool = False) -> list[AnyEntry]:
         """Read what other processes have written, and return it."""
         entries = list(self.store.entries(self.id, self.log.length))
         self.log.extend(entries)
-        if self._is_behind or (entries and any(isinstance(entry, Node | Call) for entry in entries)):
+        if is_first or self._is_behind or any(isinstance(entry, Node | Call) for entry in entries):
             self._is_behind = True  # Until all have been told: the store may fail halfway.
             for renew in self.on_served_elsewhere:
                 renew()
@@ -63,24 +60,19 @@ class Journal:
                     if (twin := replace(entry, id=other.id, at=other.at)) == other:
                         return twin
         self.log.extend([stamped])
+        self._announce(stamped)
         return stamped
 
-    async def append_paid(self, entry: E, lease: Lease | None = None) -> E:
-        """Append what a model was paid for, outlasting an outage of the database."""
-        entry, length = replace(entry, at=entry.at or self.clock()), self.log.length
-        deadline, may_be_written = time.monotonic() + _PATIENCE_SECONDS, False
-        while True:
-            try:
-                for other in self.store.entries(self.id, length) if may_be_written else ():
-                    if (twin := replace(entry, id=other.id)) == other:
-                        self.catch_up()
-                        return twin
-                return self.append(entry, lease)
-            except UnreachableError:
-                if time.monotonic() > deadline:
-                    raise
-            may_be_written = True
-            await asyncio.sleep(_RETRY_SECONDS)
+    def append_again(self, entry: E, since: int, lease: Lease | None) -> E:
+        """Append an entry, unless an attempt that lost its connection has put it after the entry `since`."""
+        for other in self.store.entries(self.id, since):
+            if (twin := replace(entry, id=other.id)) == other:
+                self.catch_up()
+                return twin
+        return self.append(entry, lease)
+
+    def count_as_flushed(self, through: int) -> None:
+        self.append(Saved(target=self.append(Flush(anchor=through)).id))
 
     def original(self, node: int) -> Json:
         return self.store.payload(self.id, node)
@@ -115,7 +107,9 @@ class Journal:
         for start in range(0, len(messages) or 1, _BATCH_MESSAGES):
             batch = messages[start : start + _BATCH_MESSAGES]
             ids += self._place(wire, ids[-1] if ids else parent, batch, born, is_side, call)
-            born, call = born * all(message.role == "assistant" for message in batch), None
+            call = None
+            if any(message.role != "assistant" for message in batch):
+                born = 0
         return ids
 
     def _place(
@@ -135,13 +129,15 @@ class Journal:
                         role=message.role,
                         fingerprint=message.fingerprint,
                         api=wire.api,
-                        born=born * answers,
+                        born=born if answers else 0,
                         is_side=is_side,
                     )
                     rows.append((node, message.payload))
                 ids.append(found)
             if not rows or self.store.append(self.id, rows):
                 self.log.extend(entry for entry, _ in rows)
+                if call:
+                    self._announce(rows[0][0])
                 return ids[1:]
             self.catch_up()
 

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from onward.core.entries import PinChange
 from onward.core.held import Load
@@ -15,14 +14,14 @@ from onward.core.message import Message
 from onward.core.view import Audience, View
 from onward.history.envelope import Envelope
 from onward.history.incoming import Presented
-
-if TYPE_CHECKING:
-    from onward.engine.turn import Cached
+from onward.history.request import Cached
 
 _REMEMBERED_TURNS = 3
 
 
 class Line:
+    """A branch of the log, with the history and the envelope that its client last presented."""
+
     def __init__(self, envelope: Envelope) -> None:
         self.envelope = envelope
         self.presented = Presented(envelope.wire)
@@ -33,6 +32,11 @@ class Line:
         """How many of the branch's first messages the request left out."""
         self.is_one_turn = False
         self.notice = ""
+        """What the next reply is to tell the user."""
+        self.awaits_reply = False
+        self.known_length = 0
+        """The length of the log before the last request added to it."""
+        self.withdrawn_head = 0
         self.asked = (0, 0)
         """The head of the last request, and the length of the log from which it was built."""
         self._replies: list[tuple[int, int]] = []

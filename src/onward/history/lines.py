@@ -1,4 +1,13 @@
-"""Following a client from request to request: which branch of the log it is on, and what is new."""
+"""A session's lines, and placing a request on one.
+
+A line is one conversation that a client holds in the session: the main one, or a side call such as a request for a
+title. Each has a branch of the log's message tree, the history as it was last presented, and a cached view. `place`
+finds the line that a request continues and logs what is new in it. `main` gives the main line to work that comes with
+no request. There is no current line: whoever needs one is handed it.
+
+All of this is derived from the log and can be built again. It is changed only in the engine's steps, one at a time,
+on a worker thread of the store.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -8,88 +17,95 @@ from typing import Any
 from msgspec.structs import replace
 
 from onward.core.entries import Call, Checkpoint, PinChange
+from onward.core.errors import InputError
+from onward.core.lanes import head_of, lane_of
 from onward.core.ledger.inherited import is_checkpoint
 from onward.core.log import Branch
 from onward.core.matching.align import Aligner, Match
 from onward.core.matching.place import Past, Place, Placer, is_one_turn
 from onward.core.matching.runs import Run, after_opening, durable_length, split_runs
 from onward.core.message import Message
-from onward.engine.turn import Request
 from onward.history.envelope import Envelope
 from onward.history.incoming import Presented
 from onward.history.journal import Journal
 from onward.history.line import Line
 from onward.history.main_line import MainLine
 from onward.history.pins_and_resets import carry_reset, take_up_commands, take_up_notes, typed_after, with_origin
+from onward.history.request import Request
+from onward.models.access import Access, Grant
 from onward.models.http import Endpoint
-from onward.store import Store
 from onward.wire.base import Wire
 
 _LINES = 4
 _ENTRY_BYTES = 1_500
 
 
-class Conversation(Journal):
-    def __init__(self, key: str, store: Store, clock: Callable[[], float]) -> None:
-        super().__init__(key, store, clock)
-        self.main = MainLine(self)
-        self.known_length = 0
-        """The length of the log before the last request added to it."""
+AccessTo = Callable[[str, Wire, Endpoint | None, Grant | None], Access]
+
+
+class Lines:
+    def __init__(self, journal: Journal, access_to: AccessTo) -> None:
+        self.journal, self.log = journal, journal.log
+        self.main_line = MainLine(journal)
+        self._access_to = access_to
         self._lines: dict[int, Line] = {}
-        self._current: Line | None = None
+        """By their first message, the latest first."""
         self._may_lag = False
         """Whether another process has taken a turn since this one was last on the main line."""
-        self.on_served_elsewhere.append(self._served_elsewhere)
+        journal.on_served_elsewhere.append(self._served_elsewhere)
 
     def _served_elsewhere(self) -> None:
         self._may_lag = True
-        self.main.reload()
-
-    @property
-    def line(self) -> Line:
-        return self._current or self.follow_main()
-
-    @property
-    def branch(self) -> Branch:
-        return self.line.branch
-
-    @property
-    def envelope(self) -> Envelope:
-        return self._current.envelope if self._current else self.main.envelope
+        self.main_line.reload()
+        for line in self._lines.values():
+            line.awaits_reply = False
 
     @property
     def weight_bytes(self) -> int:
         """Roughly the memory that it takes."""
-        return _ENTRY_BYTES * self.log.length + sum(each.presented.size_bytes for each in [*self._lines.values()])
+        return _ENTRY_BYTES * self.log.length + sum(each.presented.size_bytes for each in self._lines.values())
 
     @property
     def rival_heads(self) -> list[int]:
         """The ends of lines other than the main one, with which the client may go on."""
         lines = (each for each in self._lines.values() if not each.is_main and 0 < len(each.branch) <= 2)
         # With no instructions, an edit of the first message looks like a side call until it is continued.
-        heads = [each.branch.head for each in lines if each.envelope.matches(self.main.envelope)]
-        return [head for head in (self.main.displaced_head, *heads) if head]
+        heads = [each.branch.head for each in lines if each.envelope.matches(self.main_line.envelope)]
+        return [head for head in (self.main_line.displaced_head, *heads) if head]
 
-    def follow_main(self) -> Line:
-        line = self._lines.get(self.main.root)
-        if line is None or not line.is_main or (self._may_lag and not line.branch.holds(self.main.head)):
-            line = self._lines[self.main.root] = self.stored_line(self.main.head)
+    def main(self) -> Line:
+        line = self._lines.get(self.main_line.root)
+        if line is None or not line.is_main or (self._may_lag and not line.branch.holds(self.main_line.head)):
+            line = self._lines[self.main_line.root] = self._stored_line(self.main_line.head)
         if typed := typed_after(self.log, line.branch.head):
             line.branch.pending = typed
-        self._current = line
         return line
 
-    def stored_line(self, head: int) -> Line:
+    def main_access(self, offered: Access | None = None) -> Access:
+        """Return how the main line reaches its model: as a request has `offered` if that fits, or as it last did."""
+        main, endpoint = self.main_line, self.main_line.endpoint
+        if offered and offered.endpoint and (offered.model.id, offered.server) == (main.envelope.model, main.server):
+            endpoint = offered.endpoint
+        access = self._access_to(
+            main.envelope.model, main.envelope.wire, endpoint, offered.grant if offered else main.grant
+        )
+        return replace(access, server=main.server)
+
+    def lane(self, lane: int) -> Line:
+        """Return the branch that was given an agent's handle."""
+        if self.log.roots.get(lane) != self.main_line.root:
+            raise InputError("This handle belongs to a conversation that another has replaced.")
+        main = self.main()
+        return main if lane_of(self.log, main.branch) == lane else self._stored_line(head_of(self.log, lane))
+
+    def _stored_line(self, head: int) -> Line:
         """Return a branch of the main line as the log has it, for work that comes with no request."""
-        line = Line(self.main.envelope)
-        line.restart(self.log, head, self.loader(self.main.envelope.wire))
-        call = self.log.last_call(self.main.root)
+        line = Line(self.main_line.envelope)
+        line.restart(self.log, head, self.journal.loader(self.main_line.envelope.wire))
+        call = self.log.last_call(self.main_line.root)
         if call and not call.is_one_turn and line.branch.holds(call.head):
             line.branch.slid = call.dropped
         return line
-
-    def follow(self, line: Line) -> None:
-        self._current = line
 
     def shared_branch(self, envelope: Envelope, history: list[Any]) -> Branch:
         """Return the stored messages with which a history begins, changing nothing."""
@@ -98,18 +114,12 @@ class Conversation(Journal):
         place, _ = self._locate(presented, envelope, may_be_partial=False)
         return Branch(self.log.lineage(place.matches[-1].ids[-1] if place.matches and not place.has_slid else 0))
 
-    def unread(self, request: Request) -> int:
-        """Count the messages of a parsed request that `present` would have to go through."""
-        line = self._line_of(request)
-        return line.presented.unread(request.history) if line else len(request.history)
-
-    def present(self, request: Request) -> None:
-        """Move to the branch that a request holds, logging its new messages."""
-        self.catch_up()
-        self.known_length = self.log.length
-        wire, envelope, line = request.wire, request.envelope, self._line_of(request)
+    def place(self, request: Request) -> Line:
+        """Return the line that a request continues, moved to its branch, with its new messages logged."""
+        known_length = self.log.length
+        wire, envelope, line = request.wire, request.envelope, self.line_of(request)
         presented = line.presented if line else Presented(wire)
-        known = (line or self).envelope
+        known = (line or self.main_line).envelope
         adopted = known if known.wire is wire and known.given == envelope else Envelope(wire, envelope)
         known_count = len(presented.messages)
         changed = presented.update(request.history, is_parsed=request.is_parsed)
@@ -123,7 +133,7 @@ class Conversation(Journal):
             place, pending = self._locate(presented, adopted, may_be_partial=request.sender.may_be_partial)
             root = self.log.roots.get(place.parent or (place.matches[0].ids[0] if place.matches else 0))
             line = line or self._lines.get(root or -1) or Line(adopted)
-            line.begin_at(self.log, place, self.loader(wire))
+            line.begin_at(self.log, place, self.journal.loader(wire))
             line.is_one_turn = place.is_restored or (not place.parent and is_one_turn(presented.messages))
         line.presented, line.envelope = presented, adopted
         try:
@@ -132,21 +142,22 @@ class Conversation(Journal):
             line.presented = Presented(wire)  # The branch is half built, so the next request starts afresh.
             raise
         line.end_with(presented.messages[durable:], [with_origin(self.log, note) for note in pending])
-        self._enter(line, request.client)
+        line.known_length = known_length
+        self._enter(line, request.access)
+        return line
 
     def add_reply(self, line: Line, wire: Wire, messages: list[Message], born: int, call: Call) -> None:
-        ids = self.place(wire, call.head, messages, born=born, is_side=not line.is_main, call=call)
+        ids = self.journal.place(wire, call.head, messages, born=born, is_side=not line.is_main, call=call)
         if line.branch.head == call.head and wire is line.envelope.wire:
             line.end_with()
             line.extend(Match(ids, messages))
-        self.follow(line)
 
-    def _line_of(self, request: Request) -> Line | None:
+    def line_of(self, request: Request) -> Line | None:
         lines = self._lines.values()
         return next((each for each in lines if each.presented.begins(request.wire, request.history)), None)
 
     def _aligner(self, wire: Wire, runs: list[Run]) -> Aligner:
-        return Aligner(self.log, cache(self.loader(wire)), runs)
+        return Aligner(self.log, cache(self.journal.loader(wire)), runs)
 
     def _resumption(self, line: Line, changed: int, known_count: int) -> tuple[int, int] | None:
         """Return the reply from which a line's next request can be matched, if it begins where the last one did."""
@@ -176,15 +187,15 @@ class Conversation(Journal):
             places = (Place(through, runs, self._aligner(wire, runs).walk(through)) for through in echoed)
             return max(places, key=lambda place: len(place.matches)), pending
         runs, pending = split_runs(messages, 0, durable, wire)
-        past, load = self._past(presented), cache(self.loader(wire))
-        may_be_partial = (may_be_partial or past.was_restored) and envelope.matches(self.main.envelope)
+        past, load = self._past(presented), cache(self.journal.loader(wire))
+        may_be_partial = (may_be_partial or past.was_restored) and envelope.matches(self.main_line.envelope)
         placer = Placer(self.log, load, past, messages[:durable], runs, may_be_partial=may_be_partial)
         # A side call that quotes the latest messages must not inherit what came before them.
-        return placer.on_main_line() if envelope.is_variant_of(self.main.envelope) else placer.from_root(), pending
+        return placer.on_main_line() if envelope.is_variant_of(self.main_line.envelope) else placer.from_root(), pending
 
     def _past(self, presented: Presented) -> Past:
         """Add what the log does not show of the main line's last request, which may have had no reply."""
-        past, main = self.main.past, self._lines.get(self.main.root)
+        past, main = self.main_line.past, self._lines.get(self.main_line.root)
         if main is None or not main.presented.messages:
             return past
         call = past.call
@@ -203,27 +214,27 @@ class Conversation(Journal):
         wire, log, runs, matches = line.envelope.wire, self.log, place.runs, place.matches
         head = matches[-1].ids[-1] if matches else line.branch.head
         root = log.roots.get(head or (runs and log.child(0, runs[0].messages[0].fingerprint)) or 0)
-        previous_head = log.heads.get(root or 0) or self.main.head
+        previous_head = log.heads.get(root or 0) or self.main_line.head
         length = len(line.branch) + sum(len(run.messages) for run in runs)
-        line.is_main = self.main.yields_to(line.envelope, root, length, runs, has_stored=bool(head))
-        line.branch.is_apart = not line.is_main and root != self.main.root and self._is_foreign(line.envelope)
+        line.is_main = self.main_line.yields_to(line.envelope, root, length, runs, has_stored=bool(head))
+        line.branch.is_apart = not line.is_main and root != self.main_line.root and self._is_foreign(line.envelope)
         if any(message.fingerprint not in log.with_fingerprint for message in place.head):
-            self.place(wire, place.parent, place.head, born=0, is_side=True)
+            self.journal.place(wire, place.parent, place.head, born=0, is_side=True)
         for batch in (runs[len(matches) : len(matches) + 1], runs[len(matches) + 1 :]):
             # A reply that was never recorded answers the last request if it follows that request directly.
             born = line.asked[1] if line.asked[0] == head else 0
             messages = [message for run in batch for message in run.messages]
-            ids = self.place(wire, head, messages, born=born, is_side=not line.is_main)
+            ids = self.journal.place(wire, head, messages, born=born, is_side=not line.is_main)
             head, remaining = ids[-1] if ids else head, iter(ids)
             matches = matches + [Match(list(islice(remaining, len(run.messages))), run.messages) for run in batch]
         for run, match in zip(runs, matches, strict=True):
             line.extend(match, run.start if run.is_reply else None)
             if run.notes or run.reset_at:
-                take_up_commands(self, run, match.ids, previous_head)
+                take_up_commands(self.journal, run, match.ids, previous_head)
         is_from_start = len(line.branch) - sum(len(each.ids) for each in matches) == line.dropped
         if runs and is_from_start and (line.dropped or place.replaced):
             self._take_up_slid_notes(line, place, pending, matches[0].ids[-1], previous_head)
-        carry_reset(self, line.branch, previous_head)
+        carry_reset(self.journal, line.branch, previous_head)
 
     def _take_up_slid_notes(
         self, line: Line, place: Place, pending: list[PinChange], first: int, previous_head: int
@@ -239,16 +250,15 @@ class Conversation(Journal):
         notes += [note for node in (left[::-1] if is_window else place.replaced) for note in log.noted.get(node, ())]
         notes += typed_after(log, previous_head)
         unique = {(type(note), note.text): note for note in notes if note.text not in presented}
-        take_up_notes(self, list(unique.values()), first)
+        take_up_notes(self.journal, list(unique.values()), first)
 
     def _is_foreign(self, envelope: Envelope) -> bool:
-        return self.main.is_established and not envelope.is_variant_of(self.main.envelope)
+        return self.main_line.is_established and not envelope.is_variant_of(self.main_line.envelope)
 
-    def _enter(self, line: Line, client: Endpoint | None) -> None:
+    def _enter(self, line: Line, access: Access) -> None:
         root = line.branch.ids[0] if line.branch else 0
         others = [(key, each) for key, each in self._lines.items() if key != root and each is not line]
         self._lines = dict([(root, line), *others[: _LINES - 1]])
-        self._current = line
         if line.is_main:
-            self.main.move(line.envelope, root, client)
+            self.main_line.move(line.envelope, root, access)
             self._may_lag = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from math import inf
 
 from onward.core.jsontext import Json
 from onward.core.matching.place import Past
@@ -9,8 +10,9 @@ from onward.core.matching.runs import Run
 from onward.core.message import Message
 from onward.history.envelope import Envelope
 from onward.history.journal import Journal
-from onward.models.http import Endpoint, origin
-from onward.wire.detect import WIRES
+from onward.models.access import Access, Grant
+from onward.models.http import Endpoint
+from onward.wire.detect import CHAT, WIRES
 
 _ABANDONED_SECONDS = 600
 _FIRST_EXCHANGE_MESSAGES = 2
@@ -18,25 +20,32 @@ _SHORTEST_QUOTE, _QUOTE_CHARACTERS = 16, 80
 
 
 class MainLine:
+    """Which line is the main one, as the store records it, and the rules by which another takes its place."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.client: Endpoint | None = None
-        """Its last credential, for housekeeping. It is kept nowhere else."""
-        self._adopt(journal.store.main_line(journal.id))
-        self._at = journal.log.calls[-1].at if journal.log.calls else journal.clock()
+        self.endpoint: Endpoint | None = None
+        """That of its last request, for work that comes with none. Its credential is kept nowhere else."""
+        self.grant: Grant | None = None
+        self._at: float | None = None
+        self._adopt(None)
 
     def reload(self) -> None:
         """Take over whatever another process has made the main line."""
         if (stored := self._journal.store.main_line(self._journal.id)) != self._stored:
             before = (self.server, self.envelope.wire)
             self._adopt(stored)
-            self.client = self.client if before == (self.server, self.envelope.wire) else None
-        if self.head:
-            self._at = max(self._at, self._journal.log.nodes[self.head].at)
+            if before != (self.server, self.envelope.wire):
+                self.endpoint = None
+        log = self._journal.log
+        if self._at is None:
+            self._at = log.calls[-1].at if log.calls else self._journal.clock()
+        elif self.head:
+            self._at = max(self._at, log.nodes[self.head].at)
 
     def _adopt(self, stored: Json | None) -> None:
         self._stored = stored
-        stored = stored or {"api": "openai-completions", "body": {}, "root": 0}
+        stored = stored or {"api": CHAT.api, "body": {}, "root": 0}
         self.envelope = Envelope(WIRES[stored["api"]], stored["body"])
         self.root: int = stored["root"]
         self.server: str = stored.get("server", "")
@@ -101,17 +110,18 @@ class MainLine:
         return is_alike or is_longer or self._is_abandoned()
 
     def _is_abandoned(self) -> bool:
-        self._at = min(self._at, now := self._journal.clock())  # The clock may have been put back.
+        self._at = min(self._at or inf, now := self._journal.clock())  # The clock may have been put back.
         return now - self._at > _ABANDONED_SECONDS
 
-    def move(self, envelope: Envelope, root: int, client: Endpoint | None) -> None:
-        server = origin(client.url) if client else ""
+    def move(self, envelope: Envelope, root: int, access: Access) -> None:
+        server = access.server
         if envelope is not self.envelope or (root, server) != (self.root, self.server):
             stored = envelope.stored() | {"root": root, "server": server}
             if stored != self._stored:
                 self._journal.store.save_main_line(self._journal.id, stored)
                 self._stored = stored
-        self.envelope, self.root, self.server, self.client = envelope, root, server, client
+        self.envelope, self.root, self.server = envelope, root, server
+        self.endpoint, self.grant = access.endpoint, access.grant
         self._at = self._journal.clock()
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from onward.integrations.transport import AsyncTransport
 from onward.models.http import HttpReply, HttpRequest
-from onward.models.sdk_client import twin
+from onward.models.sdk_client import own_connections
 from onward.threads import on_loop, own_loop
 from onward.wire.base import Wire
 
@@ -23,7 +23,7 @@ class CrossingTransport(AsyncTransport):
 
     async def _send(self, original: httpx2.Request, request: HttpRequest) -> HttpReply:
         is_own_call = request.timeout_seconds is not None
-        if is_own_call and (http := twin(self.inner, (built := self._build(original, request)).url)):
+        if is_own_call and (http := own_connections(self.inner, (built := self._build(original, request)).url)):
             try:
                 reply = self._reply(await http.send(built, stream=True))
                 return HttpReply.whole(reply.status, reply.headers, await reply.read())

@@ -15,7 +15,8 @@ from langgraph.config import get_config
 from onward import threads
 from onward.core.jsontext import Json, to_bytes
 from onward.core.keys import is_random
-from onward.integrations.host import Host, Route, routed
+from onward.integrations.host import Conversation, Host, routed
+from onward.models.sdk_client import private
 
 
 class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
@@ -42,10 +43,13 @@ class OnwardMiddleware(Host, AgentMiddleware[Any, Any]):
             client = routed(model, root, lambda: route)
             clients = {f"root_{prefix}client": client, f"{prefix}client": client.chat.completions}
         else:
-            clients = {f"_{prefix}client": routed(model, getattr(model, f"_{prefix}client", None), lambda: route)}
+            name = f"_{prefix}client"
+            is_anthropics = any(each.__name__ == "ChatAnthropic" for each in type(model).__mro__)
+            client = private(model, name) if is_anthropics else getattr(model, name, None)
+            clients = {name: routed(model, client, lambda: route)}
         return request.override(model=model.model_copy(update=clients))
 
-    def _route_of(self, config: RunnableConfig, state: Any) -> Route:
+    def _route_of(self, config: RunnableConfig, state: Any) -> Conversation:
         """A nested agent inherits the thread's id, so its first message tells it apart, as it does with no thread."""
         given = config.get("configurable", {})
         thread, is_nested = given.get("thread_id"), "|" in given.get("checkpoint_ns", "")

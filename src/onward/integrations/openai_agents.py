@@ -10,15 +10,29 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakSet
 
-from agents import Agent, FunctionTool, Model, ModelProvider, RunConfig, Runner, RunResult, RunResultStreaming, RunState
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelProvider,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+)
 from agents.models.openai_responses import OpenAIResponsesWSModel
 from agents.run_context import RunContextWrapper
 
-from onward.integrations.host import Host, Route, routed, unsupported
+from onward.integrations.host import Conversation, Host, routed, unsupported
+from onward.models.sdk_client import private
 from onward.session.tools import descriptions
 
 # Agents are shared between runs, so their tools and models learn the session from the run that they are in.
-_route: ContextVar[Route | None] = ContextVar("onward_route", default=None)
+_route: ContextVar[Conversation | None] = ContextVar("onward_route", default=None)
 _routed_models: WeakSet[Model] = WeakSet()
 
 
@@ -49,7 +63,7 @@ class OnwardRunner(Host):
         config = run_config if isinstance(run_config, RunConfig) else RunConfig(**run_config or {})
         model = _routed(config.model) if isinstance(config.model, Model) else config.model
         config = replace(config, model=model, model_provider=_Provider(config.model_provider))
-        resumed = input._current_agent if isinstance(input, RunState) else None
+        resumed = private(input, "_current_agent") if isinstance(input, RunState) else None
         for each in _reachable([agent, resumed]):
             self._equip(each, uses_own_model=model is None)
         conversation = session_id or getattr(options.get("session"), "session_id", None) or uuid4()
@@ -84,7 +98,7 @@ def _context_of(input: Any, options: dict[str, Any]) -> object:
     """Return the value that was given as a run's `context`, also if the run is resumed."""
     context = options.get("context")
     if context is None and isinstance(input, RunState):
-        context = input._context
+        context = private(input, "_context")
     return context.context if isinstance(context, RunContextWrapper) else context
 
 
@@ -94,7 +108,9 @@ def _routed(model: Model) -> Model:
     if isinstance(model, OpenAIResponsesWSModel):
         raise unsupported(model)
     twin: Any = copy(model)
-    twin._client = routed(model, getattr(model, "_client", None), _route.get)
+    is_openais = isinstance(model, OpenAIChatCompletionsModel | OpenAIResponsesModel)
+    client = private(model, "_client") if is_openais else getattr(model, "_client", None)
+    twin._client = routed(model, client, _route.get)
     _routed_models.add(twin)
     return twin  # type: ignore[no-any-return]
 
@@ -104,7 +120,7 @@ def _reachable(waiting: list[Any]) -> Iterator[Agent[Any]]:
     seen = set()
     while waiting:
         each = waiting.pop()
-        agent = target() if (target := getattr(each, "_agent_ref", None)) else each
+        agent = target() if isinstance(each, Handoff) and (target := private(each, "_agent_ref")) else each
         if isinstance(agent, Agent) and id(agent) not in seen:
             seen.add(id(agent))
             waiting += agent.handoffs

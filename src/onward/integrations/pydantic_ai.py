@@ -14,7 +14,8 @@ from pydantic_ai.models.wrapper import WrapperModel
 
 from onward.core.jsontext import Json
 from onward.core.ledger.voice import TOOL_CONTENT_END, TOOL_CONTENT_START
-from onward.integrations.host import Host, Route, routed, unsupported
+from onward.integrations.host import Conversation, Host, routed, unsupported
+from onward.models.sdk_client import private
 
 
 class OnwardCapability(Host, AbstractCapability[Any]):
@@ -26,7 +27,7 @@ class OnwardCapability(Host, AbstractCapability[Any]):
 
 @dataclass
 class _Run(AbstractCapability[Any]):
-    route: Route
+    route: Conversation
     usable_tools: dict[str, tuple[str, Json]]
 
     def get_toolset(self) -> FunctionToolset[Any]:
@@ -42,7 +43,7 @@ class _Run(AbstractCapability[Any]):
             twin.wrapped = self.get_wrapper_model(model.wrapped)
         else:
             client = routed(model, getattr(model.provider, "client", None), lambda: self.route)
-            twin._provider = provider = copy(twin._provider)
+            twin._provider = provider = copy(private(model, "_provider"))
             # The copy is entered and left with each request, and must not close what the original owns.
             provider._client, provider._own_http_client = client, None
             if getattr(twin, "client", None) is not client:

@@ -8,14 +8,16 @@ from weakref import WeakKeyDictionary
 import httpx2
 
 from onward.config import ConfigSource
-from onward.core.errors import InputError
+from onward.core.errors import InputError, StoreError
 from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
 from onward.integrations.transport import AsyncTransport, Carrier, SyncTransport
 from onward.integrations.unnamed import Conversations
 from onward.models.http import HttpReply, HttpRequest, Send
+from onward.session.pool import StoreSource
 from onward.session.relay import Relay
-from onward.session.session import AsyncSession, Session, StoreSource
+from onward.session.replies import refusal
+from onward.session.session import AsyncSession, Session
 from onward.summary.custom import SummariserSource
 from onward.wire.base import Wire
 
@@ -77,9 +79,12 @@ class _SessionCarrier:
     commands: bool
 
     async def carry(self, wire: Wire, request: HttpRequest, send: Send) -> HttpReply:
+        try:
+            engine = await self.session.engine()
+        except StoreError as error:
+            return refusal(wire, error)
         sender = self.session.sender._replace(may_be_partial=True)
-        relay = Relay(self.session.engine, wire, request, send, commands=self.commands, sender=sender)
-        return await relay.run(parse_body(request.body))
+        return await Relay(engine, wire, request, send, sender, commands=self.commands).run(parse_body(request.body))
 
     async def release(self) -> None:
         await (self.session.close() if self.owns_session else self.session.wait())

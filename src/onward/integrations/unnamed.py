@@ -1,24 +1,25 @@
 """A wrapped client with no session name, which tells its conversations apart as the gateway does."""
 
-import time
-from functools import partial
+from contextlib import ExitStack
 
 from onward.config import ConfigSource, load_config
 from onward.core.errors import InputError
 from onward.core.keys import agent_of
 from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
-from onward.engine import controls
 from onward.engine.engine import Engine
+from onward.engine.history import History
+from onward.history.end_users import named_user
 from onward.models.http import HttpReply, HttpRequest, Send
 from onward.session.callers import Caller
-from onward.session.dispatch import Switchboard
+from onward.session.dispatch import Dispatcher
 from onward.session.finder import Finder
-from onward.session.people import checked_user, named_user
-from onward.session.relay import refusal
-from onward.session.session import AsyncSession, StoreSource, store_of
+from onward.session.people import checked_user
+from onward.session.pool import SessionPool, StoreSource
+from onward.session.replies import refusal
+from onward.session.session import AsyncSession
 from onward.store import MEMORY
-from onward.store.directory import LIBRARY, Directory
+from onward.store.directory import LIBRARY, Directory, Found
 from onward.summary.custom import SummariserSource
 from onward.wire.base import Wire
 from onward.wire.end_user import end_user
@@ -51,25 +52,26 @@ class Conversations(AsyncSession):
         settings = load_config(config)
         super().__init__(agent=agent, config=settings, store=MEMORY, summariser=summariser, pruning=pruning)
         self._user, self._agent = checked_user(user), agent
-        shared, self._owns_shared_store = store_of(store, settings)
-        new_engine = partial(Engine, summariser=summariser, pruning=pruning)
-        self._switchboard = Switchboard(settings, shared, time.time, new_engine, commands=commands)
-        self._blank = self._engine
-        self._has_begun = False
+        self._shared = SessionPool(settings, store, summariser=summariser, pruning=pruning)
+        self._dispatcher = Dispatcher(self._shared, commands=commands, on_found=self._follow)
+        self._held: Engine | None = None
+        self._hold = ExitStack()
+        self._has_begun = self._resets_first = self._has_several = False
         self._first_pins: list[str] = []
-        self._resets_first = False
-        self._has_several = False
 
-    @property
-    def engine(self) -> Engine:
+    def engine_now(self) -> Engine:
+        return self._held or super().engine_now()
+
+    async def engine(self) -> Engine:
         if self._has_several:
             raise InputError(_SEVERAL)
-        if super().engine is self._blank and self._user:
-            directory = Directory(self._switchboard.store)
-            latest = directory.latest(directory.person(LIBRARY, self._user))
-            if own := [each for each in latest if agent_of(each.key) == agent_of(self.key)]:
-                self._engine = self._switchboard.sessions.hold(own[0])
-        return self._engine
+        blank = await super().engine()
+        if self._user and not self._held:
+            directory = Directory(store := await self._shared.store())
+            latest = await store.run(directory.latest, directory.person(LIBRARY, self._user))
+            if (own := [each for each in latest if agent_of(each.key) == agent_of(blank.key)]) and not self._held:
+                self._keep(own[0])
+        return self._held or blank
 
     async def pin(self, text: str) -> None:
         await super().pin(text)
@@ -78,7 +80,7 @@ class Conversations(AsyncSession):
 
     async def reset(self) -> None:
         await super().reset()
-        self._resets_first = self._engine is self._blank
+        self._resets_first = self._held is None
 
     async def carry(self, wire: Wire, request: HttpRequest, send: Send) -> HttpReply:
         self._check_open()
@@ -88,79 +90,69 @@ class Conversations(AsyncSession):
         except InputError as error:
             return refusal(wire, error)
         caller = Caller(credential=None, end_user=user, agent=self._agent, trusted=True)
-        return await self._switchboard.relay(caller, wire, request, body, send, self._follow)
+        return await self._dispatcher.relay(caller, wire, request, body, send)
 
     async def release(self) -> None:
         await self.close()
 
     async def wait(self) -> None:
-        await self._switchboard.wait()
+        await self._shared.wait()
 
     async def close(self, *, wait: bool = True) -> None:
         if self._closed:
             return
-        if self._engine is self._blank and (self._resets_first or self._first_pins):
-            self._engine.warn(_UNUSED)
-        try:
-            if not wait:
-                self._switchboard.cancel()
-            await super().close(wait=wait)
-        finally:
-            self._switchboard.cancel()
-            if self._owns_shared_store:
-                self._switchboard.store.close()
+        if self._held is None and (self._resets_first or self._first_pins):
+            self.engine_now().warn(_UNUSED)
+        await super().close(wait=False)
+        await self._shared.close(wait=wait)
 
     async def _follow(self, engine: Engine, finder: Finder) -> None:
         """Take note of the session that a request is about to go to."""
-        if not self._has_begun:
-            self._has_begun = True
-            if self._resets_first and not engine.conversation.main.is_new:
-                engine.follow_main()
-                await controls.reset(engine)
-            self._stand_for(engine)
-        elif engine is self._engine:
-            return
-        elif engine.memory.owner != self._engine.memory.owner:
+        if not (self._has_begun and self._held):
+            earlier, self._has_begun = self._held or await super().engine(), True
+            self._keep(engine.session)
+            if self._resets_first and not engine.overview.is_new:
+                self._resets_first = False
+                await engine.reset()
+            await self._pass_pins(earlier, engine)
+        elif engine is not (earlier := self._held):
+            await self._move(earlier, engine, finder)
+
+    async def _move(self, earlier: Engine, engine: Engine, finder: Finder) -> None:
+        """Decide what it means that a request has gone to another session than the client's so far."""
+        if engine.overview.owner != earlier.overview.owner:
             self._has_several = True
-        elif self._is_side_call(finder):
-            if not self._engine.conversation.main.is_established and not self._quotes(finder):
-                self._pass_pins(engine)  # The first request may have been the side call.
-        elif self._user or self._replaces_opening(finder):
-            if self._user and not (self._engine.conversation.main.is_established or finder.traces.is_first_turn):
+            return
+
+        def compare(history: History) -> tuple[bool, bool, bool]:
+            is_first_turn = finder.traces.is_first_turn
+            quotes = is_first_turn and history.main.is_quoted_by(finder.traces.messages())
+            if history.main.is_established:
+                return is_first_turn, quotes, False
+            asked = {node.fingerprint for node in history.log.nodes.values() if node.role != "assistant"}
+            return is_first_turn, quotes, asked == finder.traces.fingerprints()
+
+        is_first_turn, quotes, regenerates = await earlier.history(compare)
+        is_alike, is_young = finder.envelope.matches(earlier.overview.envelope), not earlier.overview.is_established
+        if is_first_turn and (quotes or not is_alike):  # It is a side call, unless the first request was one.
+            if is_young and not quotes:
+                await self._pass_pins(earlier, engine)
+        elif self._user or (is_young and (regenerates or not is_alike)):
+            if self._user and is_young and not is_first_turn:
                 # The one exchange so far was a side call, so its pins were meant for this conversation.
-                self._engine.follow_main()
-                self._first_pins = controls.current(self._engine).pins
-            self._stand_for(engine)
+                self._first_pins = list((await earlier.status()).pins)
+            self._keep(engine.session)
+            await self._pass_pins(earlier, engine)
         else:
             self._has_several = True
 
-    def _is_side_call(self, finder: Finder) -> bool:
-        """Whether a request is in its first turn, and either speaks of the conversation or is unlike it."""
-        is_alike = finder.envelope.matches(self._engine.conversation.main.envelope)
-        return finder.traces.is_first_turn and (not is_alike or self._quotes(finder))
-
-    def _quotes(self, finder: Finder) -> bool:
-        return self._engine.conversation.main.is_quoted_by(finder.traces.messages())
-
-    def _replaces_opening(self, finder: Finder) -> bool:
-        """Whether the one exchange so far was a side call, or is being regenerated."""
-        conversation = self._engine.conversation
-        if conversation.main.is_established:
-            return False
-        asked = {node.fingerprint for node in conversation.log.nodes.values() if node.role != "assistant"}
-        return asked == finder.traces.fingerprints() or not finder.envelope.matches(conversation.main.envelope)
-
-    def _pass_pins(self, engine: Engine) -> None:
+    async def _pass_pins(self, source: Engine, target: Engine) -> None:
         if self._first_pins:
-            self._engine.follow_main()
-            engine.follow_main()
-            kept = controls.current(self._engine).pins
+            kept = (await source.status()).pins
             for text in filter(kept.__contains__, self._first_pins):
-                controls.pin(engine, text)
+                await target.pin(text)
 
-    def _stand_for(self, engine: Engine) -> None:
-        self._pass_pins(engine)
-        engine.visits.stay()
-        if self._engine is not self._blank:
-            self._engine.visits.leave()
-        self._engine = engine
+    def _keep(self, session: Found) -> None:
+        with self._hold:  # The earlier session is let go only once this one is held.
+            self._hold = ExitStack()
+            self._held = self._hold.enter_context(self._shared.holding(session))

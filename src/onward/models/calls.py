@@ -5,7 +5,7 @@ import json
 
 from onward.core.errors import InputError, SummaryError
 from onward.core.jsontext import Json, to_bytes
-from onward.models.http import Endpoint, HttpRequest, UpstreamError, origin
+from onward.models.http import Endpoint, HttpRequest, UpstreamError, Wanted, origin
 from onward.wire.base import Reply
 from onward.wire.errors import Fault, classify
 from onward.wire.values import as_object
@@ -25,22 +25,26 @@ class CallError(SummaryError):
         return f"{kind}{status}: {self.fault.message[:300]}"
 
 
-async def call_model(endpoint: Endpoint, body: Json, timeout_seconds: float) -> Reply:
+async def call_model(endpoint: Endpoint, body: Json, timeout_seconds: float, wanted: Wanted | None = None) -> Reply:
     """Make the call, once more if the provider had a passing fault."""
     try:
-        return await _call(endpoint, body, timeout_seconds)
+        return await _call(endpoint, body, timeout_seconds, wanted)
     except CallError as error:
         wait = _RETRY_SECONDS if error.fault.retry_after_seconds is None else error.fault.retry_after_seconds
         if error.fault.kind not in ("throttling", "outage") or not error.fault.status or wait > _LONGEST_RETRY_SECONDS:
             raise
     await asyncio.sleep(wait)
-    return await _call(endpoint, body, timeout_seconds)
+    return await _call(endpoint, body, timeout_seconds, wanted)
 
 
-async def _call(endpoint: Endpoint, body: Json, timeout_seconds: float) -> Reply:
+async def _call(endpoint: Endpoint, body: Json, timeout_seconds: float, wanted: Wanted | None = None) -> Reply:
     # The client's own timeout only frees its connection; ours comes first and names the setting.
     request = HttpRequest(
-        url=endpoint.url, headers=endpoint.headers, body=to_bytes(body), timeout_seconds=timeout_seconds + 1
+        url=endpoint.url,
+        headers=endpoint.headers,
+        body=to_bytes(body),
+        timeout_seconds=timeout_seconds + 1,
+        wanted=wanted,
     )
     try:
         async with asyncio.timeout(timeout_seconds):

@@ -10,7 +10,7 @@ from onward.core.limits import check_answer_size
 from onward.wire.base import Wire
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
-# Bodies are decompressed and may be rewritten, so each connection states these afresh.
+# BodyCache are decompressed and may be rewritten, so each connection states these afresh.
 _FRAMING = {"host", "expect", "accept-encoding", "content-encoding", "content-length"}
 
 
@@ -22,6 +22,14 @@ class UpstreamError(ConnectionError):
         self.cause = cause
 
 
+class Wanted(Struct, frozen=True):
+    """How much a call of Onward's own asks for. A simulated provider answers by this, and a real one never sees it."""
+
+    summary_words: int = 0
+    notes: int = 0
+    has_sources: bool = False
+
+
 class HttpRequest(Struct, frozen=True, kw_only=True):
     """Without `timeout_seconds`, the client's own timeouts apply."""
 
@@ -30,6 +38,7 @@ class HttpRequest(Struct, frozen=True, kw_only=True):
     method: str = "POST"
     body: bytes = b""
     timeout_seconds: float | None = None
+    wanted: Wanted | None = None
 
     def __repr__(self) -> str:
         return f"HttpRequest({self.method} {origin(self.url)})"  # The headers hold a credential.

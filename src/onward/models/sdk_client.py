@@ -6,8 +6,8 @@ The SDK builds each request, so it also signs it, refreshes its token and reshap
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from copy import copy
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from onward.core.errors import InputError
@@ -36,7 +36,7 @@ class SdkClient:
                 "For any other provider, set compaction.model or pass a summariser."
             )
         # A summary that went through a wrapped client would be taken for a turn.
-        while isinstance(transport := getattr(client._client, "_transport", None), Detour):
+        while isinstance(transport := getattr(private(client, "_client"), "_transport", None), Detour):
             client = client.with_options(http_client=transport.inner)
         self._client = client
         self._in_thread = in_thread
@@ -69,9 +69,9 @@ class SdkClient:
 
     async def _call(self, method: str, path: str, arguments: Json) -> Any:
         client = self._client
-        if not inspect.iscoroutinefunction(client._client.send):
+        if not inspect.iscoroutinefunction(private(client, "_client").send):
             return await self._in_thread(partial(getattr(client, method), path, **arguments))
-        if self._shares_loop or (http := twin(client._client, client.base_url)) is None:
+        if self._shares_loop or (http := own_connections(private(client, "_client"), client.base_url)) is None:
             return await getattr(client, method)(path, **arguments)
         try:
             return await getattr(client.with_options(http_client=http), method)(path, **arguments)
@@ -79,16 +79,35 @@ class SdkClient:
             await http.aclose()
 
 
-def twin(http: Any, url: Any) -> Any:
-    """Return a client with the same proxy, certificates and hooks but its own connections, if it is of the usual kind.
+def private(owner: object, name: str) -> Any:
+    """Read an attribute that another package has no public way to give."""
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        kind = type(owner)
+        package = kind.__module__.partition(".")[0]
+        raise InputError(
+            f"Onward needs {kind.__name__}.{name}, which this version of {package} no longer has. "
+            f"Upgrade Onward, or go back to the version of {package} that worked."
+        ) from None
+
+
+def own_connections(http: Any, url: Any) -> Any:
+    """Return a new client with this one's proxy, certificates and hooks, or None if it has a transport of its own.
 
     Connections belong to one loop, and the owner's may have stopped or ended long before a summary is written.
     """
-    transport = http._transport_for_url(url)
-    if not hasattr(getattr(transport, "_pool", None), "_connections"):
+    base = next(kind for kind in type(http).__mro__ if kind.__name__ == "AsyncClient")
+    httpx = import_module(base.__module__.partition(".")[0])  # Older SDKs use httpx, and newer ones httpx2.
+    if type(transport := private(http, "_transport_for_url")(url)) is not httpx.AsyncHTTPTransport:
         return None
-    other, transport = copy(http), copy(transport)
-    transport._pool = pool = copy(transport._pool)
-    pool._connections, pool._requests = [], []
-    other._transport, other._mounts, other._state = transport, {}, type(http._state).UNOPENED
-    return other
+    pool, proxy = private(transport, "_pool"), None
+    if address := getattr(pool, "_proxy_url", None):
+        proxy = httpx.Proxy(
+            bytes(address).decode(),
+            headers=getattr(pool, "_proxy_headers", None),
+            ssl_context=getattr(pool, "_proxy_ssl_context", None),
+            auth=tuple(map(bytes.decode, login)) if (login := getattr(pool, "_proxy_auth", None)) else None,
+        )
+    fresh = httpx.AsyncHTTPTransport(verify=private(pool, "_ssl_context"), proxy=proxy, uds=private(pool, "_uds"))
+    return httpx.AsyncClient(transport=fresh, auth=http.auth, headers=http.headers, event_hooks=http.event_hooks)

@@ -72,6 +72,11 @@ class Limits:
         else:
             self.body_bytes = sent_bytes - 1
 
+    def adopt(self, tried: "Limits", *, with_guesses: bool) -> None:
+        """Take over what a copy has learned: what the server stated, and perhaps what was only guessed."""
+        guesses = {"ceiling", "media_count"} if tried.body_bytes_known else {"ceiling", "media_count", "body_bytes"}
+        vars(self).update({name: value for name, value in vars(tried).items() if with_guesses or name not in guesses})
+
     def observe(self, reply: Reply, sent_tokens: int) -> None:
         """Learn from a reply that ran into the window, which some servers report with no error."""
         if (usage := reply.usage) is None or usage.input_tokens < _SMALLEST_WINDOW_TOKENS:

@@ -13,13 +13,15 @@ from onward.core.errors import ConfigError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.plan import deepest_cut
 from onward.core.tokens import estimate_tokens
+from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.manual import Compaction
+from onward.engine.events import Listener
+from onward.engine.history import History, Scope
 from onward.engine.measure import Reading
-from onward.engine.reports import Breakdown, Report, breakdown
+from onward.engine.reports import Breakdown, Report
 from onward.models.resolver import Resolver
+from onward.offline.stored import opened, request_of, scratch_session
 from onward.store import MEMORY, Store
-from onward.summary.attempt import Progress
 from onward.transcripts import Transcript
 
 # With no reported usage to anchor on, leave room for the estimate to be low.
@@ -34,71 +36,72 @@ class Options(Struct, frozen=True, kw_only=True):
     dry_run: bool
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class Compacted(Struct, frozen=True, kw_only=True):
     body: Json
     report: Report
     notes: tuple[str, ...]
 
 
-def measure_transcript(transcript: Transcript, config: Config, agent: str) -> Breakdown:
+async def measure_transcript(transcript: Transcript, config: Config, agent: str) -> Breakdown:
     with closing(Store(MEMORY)) as store:
-        engine = Engine("file", agent, config, store, default_workspace=None)
-        return breakdown(_present(engine, transcript), engine.settings)
+        async with opened(scratch_session(store, agent), config, store, allows_workspace=False) as engine:
+            return await engine.context(await engine.present(request_of(engine, transcript), admits=False))
 
 
-async def compact_transcript(transcript: Transcript, config: Config, options: Options, progress: Progress) -> Outcome:
+async def compact_transcript(transcript: Transcript, config: Config, options: Options, listener: Listener) -> Compacted:
     """Summarise with the given model or a configured one, and with none go model-free."""
     models, notes = _usable_models(config, options)
     # Finished chunks outlive a failed run in a database of this transcript's own, until a run succeeds.
     job = _job_path(transcript) if models and not options.dry_run else None
     with closing(Store(job or MEMORY)) as store:
-        engine = Engine("file", options.agent, config, store, default_workspace=None)
-        engine.author.models, engine.author.progress = models, progress
-        report = await _compact(engine, _present(engine, transcript), options, notes, model_free=not models)
-        view = engine.meter.read().view
+        session = scratch_session(store, options.agent)
+        async with opened(session, config, store, allows_workspace=False, summary_models=models) as engine:
+            engine.subscribe(listener)
+            scope = await engine.present(request_of(engine, transcript), admits=False)
+            report = await _compact(engine, scope, options, notes, model_free=not models)
+            payloads, closed = await engine.history(
+                lambda history: (history.reading.view.payloads, history.reading.view.closed_calls()), scope
+            )
     if job:
         job.unlink(missing_ok=True)
-    if closed := view.closed_calls():
+    if closed:
         notes.append(f"Unanswered tool calls, closed as having an unknown outcome: {closed}.")
     envelope, _ = transcript.wire.split(transcript.body)
-    return Outcome(body=transcript.wire.join(envelope, view.payloads), report=report, notes=tuple(notes))
+    return Compacted(body=transcript.wire.join(envelope, payloads), report=report, notes=tuple(notes))
 
 
-async def _compact(engine: Engine, before: Reading, options: Options, notes: list[str], *, model_free: bool) -> Report:
-    tokens, budget, keep_recent = options.budget_tokens, None, engine.settings.compaction.keep_recent_tokens
-    if tokens:
-        if before.tokens <= tokens * _SAFE_SHARE:
-            return Report(compacted=False, reason="it fits", tokens_before=before.tokens, tokens_after=before.tokens)
-        history = before.scale.estimated(int(tokens * _SAFE_SHARE)) - before.envelope.tokens
-        budget = exact_budget(history, keep_recent, summarised=not model_free)
-    reading = engine.meter.read(budget)
-    if (excerpted := engine.pruner.excerpt(reading)) is not reading:
+async def _compact(engine: Engine, scope: Scope, options: Options, notes: list[str], *, model_free: bool) -> Report:
+    tokens, keep_recent = options.budget_tokens or 0, engine.settings.compaction.keep_recent_tokens
+
+    def measure(history: History) -> tuple[int, int]:
+        reading = history.reading
+        return reading.tokens, reading.scale.estimated(int(tokens * _SAFE_SHARE)) - reading.envelope.tokens
+
+    before, room = await engine.history(measure, scope)
+    if before <= tokens * _SAFE_SHARE:
+        return Report(compacted=False, reason="it fits", tokens_before=before, tokens_after=before)
+    budget = exact_budget(room, keep_recent, summarised=not model_free) if tokens else None
+    if await engine.excerpt(scope._replace(budget=budget)):
         notes.append("The newest tool output was too large, so it is an excerpt.")
-    if tokens and budget:
+    if budget:
         # Refuse before a summary is paid for, if the newest exchange alone is too large.
-        _check(excerpted, tokens, *deepest_cut(excerpted.view))
-        budget = budget if keep_recent else await _with_longest_tail(engine, budget, model_free=model_free)
+        await engine.history(lambda each: _check(each.reading, tokens, *deepest_cut(each.reading.view)), scope)
+        if not keep_recent:
+            budget = await _with_longest_tail(engine, scope, budget, model_free=model_free)
     ask = Compaction(focus=options.focus, dry_run=options.dry_run, model_free=model_free)
-    report = await engine.manual.compact(ask, budget)
-    if tokens and not options.dry_run:
-        after = engine.meter.read()
-        _check(after, tokens, -1, after.history_tokens)
-    return replace(report, tokens_before=before.tokens)
+    report = await engine.compact(ask, scope._replace(budget=budget))
+    if budget and not options.dry_run:
+        await engine.history(lambda each: _check(each.reading, tokens, -1, each.reading.history_tokens), scope)
+    return replace(report, tokens_before=before)
 
 
-async def _with_longest_tail(engine: Engine, budget: Budget, *, model_free: bool) -> Budget:
+async def _with_longest_tail(engine: Engine, scope: Scope, budget: Budget, *, model_free: bool) -> Budget:
     """Give the tail whatever the checkpoint turns out not to need."""
-    trial = await engine.manual.compact(Compaction(dry_run=True, model_free=True), budget)
+    trial = await engine.compact(Compaction(dry_run=True, model_free=True), scope._replace(budget=budget))
+    if not trial.compacted:
+        return budget
     needed = estimate_tokens(trial.checkpoint) * 5 // 4 + (0 if model_free else budget.summary_tokens)
-    return (
-        replace(budget, tail_tokens=max(budget.tail_tokens, budget.wait_above_tokens - needed))
-        if trial.compacted
-        else budget
-    )
-
-
-def _present(engine: Engine, transcript: Transcript) -> Reading:
-    return engine.present(engine.request({"model": transcript.model, **transcript.body}, transcript.wire))
+    return replace(budget, tail_tokens=max(budget.tail_tokens, budget.wait_above_tokens - needed))
 
 
 def _usable_models(config: Config, options: Options) -> tuple[tuple[str, ...], list[str]]:

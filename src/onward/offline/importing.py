@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +10,16 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from onward import threads
 from onward.config import Config
 from onward.core.errors import InputError
 from onward.core.keys import agent_of, full_key
 from onward.core.matching.proof import RECENT_EXCHANGES
 from onward.engine.engine import Engine
-from onward.engine.measure import Reading
+from onward.engine.history import History
 from onward.history.reply_digests import Traces
 from onward.offline.export import Archive, header_of, is_archive, read_archive
+from onward.offline.stored import on_stored, request_of, scratch_session
 from onward.store import MEMORY, Store, open_store
 from onward.store.directory import Directory
 from onward.store.replies import Replies
@@ -88,19 +91,23 @@ def _add(
     key, agent = full_key(key, agent)
     with closing(open_store(config)) as store:
         add_session(store, key, header.created_at, header.main_line, archive.rows)
-        engine = Engine(key, agent, config, store)
-        engine.publish(reading := engine.meter.read())
-        _offer(store, engine.conversation.id, reading)
-    return Imported(key=key, kind=kind, messages=len(reading.view.branch), notes=notes)
+        session = find_session(store, key)
+
+        async def list_and_offer(engine: Engine) -> int:
+            await engine.publish()
+            return await engine.history(partial(_offer, store, session.id))
+
+        return Imported(key=key, kind=kind, messages=on_stored(session, config, store, list_and_offer), notes=notes)
 
 
-def _offer(store: Store, session: int, reading: Reading) -> None:
-    """Let a client find an imported session by its latest replies, and take it over."""
-    directory, history = Directory(store), [each.payload for each in reading.view.branch.messages if each.payload]
-    traces = Traces(reading.envelope.wire, history, directory.digest)
+def _offer(store: Store, session: int, history: History) -> int:
+    """Let a client find an imported session by its latest replies, and take it over. Return its length."""
+    directory, messages = Directory(store), history.reading.view.branch.messages
+    traces = Traces(history.main.envelope.wire, [each.payload for each in messages if each.payload], directory.digest)
     latest = islice(traces.exchanges(), RECENT_EXCHANGES)
     Replies(store).copy(session, (trace for exchange in latest for trace in traces.of(exchange)))
     directory.offer(session)
+    return len(messages)
 
 
 def _read_export(path: Path) -> Archive | None:
@@ -117,7 +124,7 @@ def _read_export(path: Path) -> Archive | None:
 def _logged(transcript: Transcript, name: str, config: Config) -> Archive:
     """Return the log that a client sending this transcript would leave."""
     with closing(Store(MEMORY)) as store:
-        engine = Engine("agent:main:file", "main", config, store, default_workspace=None)
-        engine.present(engine.request({"model": transcript.model, **transcript.body}, transcript.wire))
-        session = find_session(store, engine.conversation.key)
+        engine = Engine(scratch_session(store, "main"), config, store, allows_workspace=False)
+        threads.run(engine.present(request_of(engine, transcript), admits=False))
+        session = find_session(store, engine.key)
         return Archive(replace(header_of(store, session), key=name), list(read_rows(store, session.id)))

@@ -9,32 +9,25 @@ from msgspec import Struct
 
 from onward.core.errors import InputError
 from onward.core.frames import handle, position_of
-from onward.core.jsontext import Json, to_text
+from onward.core.jsontext import Json
 from onward.core.log import Branch, Log
-from onward.core.message import Message, Part, Role
+from onward.core.script import Piece, pieces_of
 from onward.store import Store
 from onward.store.sessions import StoredSession
 from onward.store.transfer import read_messages
 from onward.wire.detect import wire_named
-from onward.wire.values import parse
 
 _SNIPPET_MARGIN_CHARACTERS = 50
-_SPEAKERS = {"call": "tool call", "result": "tool result", "thinking": "thinking", "opaque": "provider"}
-
-
-class Passage(Struct, frozen=True):
-    speaker: str
-    text: str
 
 
 class Original(Struct, frozen=True, kw_only=True):
     handle: str
     at: float
-    passages: list[Passage]
+    passages: list[Piece]
     payload: Json
 
 
-class Hit(Struct, frozen=True, kw_only=True):
+class TextHit(Struct, frozen=True, kw_only=True):
     key: str
     handle: str
     speaker: str
@@ -73,7 +66,7 @@ class Originals:
 
     def read(self, node: int) -> Original:
         entry, payload = self._log.nodes[node], self._store.payload(self._session.id, node)
-        passages = passages_of(wire_named(entry.api).read(payload))
+        passages = pieces_of(wire_named(entry.api).read(payload))
         return Original(handle=self._handle(node), at=entry.at, passages=passages, payload=payload)
 
     def _handle(self, node: int) -> str:
@@ -82,7 +75,7 @@ class Originals:
         return f"{handle(len(self._log.lineage(node)) - 1)}@{node}"
 
 
-def search(store: Store, sessions: Iterable[StoredSession], query: str) -> Generator[Hit]:
+def search(store: Store, sessions: Iterable[StoredSession], query: str) -> Generator[TextHit]:
     """Yield the messages that contain this text, holding only one in memory at a time."""
     if not query.strip():
         raise InputError("The query is empty. Give the text to look for.")
@@ -98,11 +91,11 @@ def search(store: Store, sessions: Iterable[StoredSession], query: str) -> Gener
                     yield hit
 
 
-def _first_hit(key: str, original: Original, wanted: str) -> Hit | None:
+def _first_hit(key: str, original: Original, wanted: str) -> TextHit | None:
     for passage in original.passages:
         if (offset := _fold(passage.text).find(wanted)) >= 0:
             snippet = _snippet(passage.text, offset, len(wanted))
-            return Hit(key=key, handle=original.handle, speaker=passage.speaker, at=original.at, snippet=snippet)
+            return TextHit(key=key, handle=original.handle, speaker=passage.speaker, at=original.at, snippet=snippet)
     return None
 
 
@@ -116,16 +109,3 @@ def _snippet(text: str, folded_offset: int, length: int) -> str:
 def _fold(text: str) -> str:
     """Also treat the Turkish dotted and dotless i as one letter, which casefold alone does not."""
     return unicodedata.normalize("NFC", text.casefold()).replace("i\u0307", "i").replace("ı", "i")
-
-
-def passages_of(message: Message) -> list[Passage]:
-    return [passage for part in message.parts if (passage := _passage(part, message.role)).text.strip()]
-
-
-def _passage(part: Part, role: Role) -> Passage:
-    text = part.text
-    if part.kind == "call":
-        arguments = parse(text)
-        text = f"{part.tool} {to_text(arguments) if isinstance(arguments, dict) else text}"
-    attachments = (f"[{item.kind}]" for item in part.media)
-    return Passage(_SPEAKERS.get(part.kind, role), " ".join(filter(None, (text, *attachments))))

@@ -42,7 +42,7 @@ class Identity:
         # People who share a credential each have an account id, so the pair is what joins an account.
         self._alias = directory.digest(f"{caller.account_id}\0{caller.credential}") if caller.account_id else self._own
         joined = self._accounts.of(self._alias)
-        self._awaits_acceptance = bool(caller.account_id) and joined is None
+        self.awaits_acceptance = bool(caller.account_id) and joined is None
         self._account = joined or (self._accounts.of(self._own) if caller.account_id else None) or self._own
 
     @property
@@ -51,17 +51,17 @@ class Identity:
 
     def accepted(self, session: int | None) -> None:
         """Join the account that the caller's id names, and take along the session that was begun meanwhile."""
-        if not self._awaits_acceptance:
+        if not self.awaits_acceptance:
             return
         named = self._accounts.add(self._directory.digest(f"\0{self._caller.account_id}"), self._account)
         if session and named != self._account:
             self._accounts.move(session, named)
-        self._account, self._awaits_acceptance = self._accounts.add(self._alias, named), False
+        self._account, self.awaits_acceptance = self._accounts.add(self._alias, named), False
 
     def join(self, account: bytes, now: float) -> bool:
         """Join the account of a session that the caller has proved to continue. Return False if it has its own."""
         if self._caller.account_id:
-            if self._awaits_acceptance:
+            if self.awaits_acceptance:
                 self._account = account
             return self._account == account
         if self._directory.digest("") in (account, self._account):

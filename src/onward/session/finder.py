@@ -1,7 +1,7 @@
 """Which session a request continues. Its name decides, or else what its history proves. In doubt it gets a new one."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from typing import NamedTuple
 from onward.core.commands import typed_notes
 from onward.core.jsontext import Json
 from onward.core.keys import agent_of, full_key, is_random
+from onward.core.log import Branch
 from onward.core.matching.proof import RECENT_EXCHANGES, Evidence, Exchange, Weigher
 from onward.core.state import inherited_entries, is_session_note
-from onward.engine.engine import MANY_MESSAGES, Engine
+from onward.engine.history import History
 from onward.history.envelope import Envelope
+from onward.history.journal import Journal
 from onward.history.reply_digests import Traces
 from onward.session.callers import Caller, Identity
-from onward.session.pool import OpenSessions
-from onward.store import Store
+from onward.session.pool import SessionPool
 from onward.store.directory import LIBRARY, UNCLAIMED, Directory, Found, Record
 from onward.store.replies import Replies, Trace
 from onward.wire.base import Wire
@@ -38,29 +39,16 @@ class _Match(NamedTuple):
 
 
 class Finder:
-    """Finds the session for one request."""
+    """Finds the session for one request. Making one touches no store, and `find` must not run on an event loop."""
 
-    def __init__(
-        self,
-        store: Store,
-        directory: Directory,
-        sessions: OpenSessions,
-        clock: Callable[[], float],
-        caller: Caller,
-        wire: Wire,
-        body: Json,
-    ) -> None:
-        self._store = store
-        self._directory = directory
-        self._replies = Replies(store)
-        self._sessions = sessions
-        self._clock = clock
+    def __init__(self, pool: SessionPool, caller: Caller, wire: Wire, body: Json) -> None:
+        self._pool, self._clock = pool, pool.clock
+        self._store = store = pool.store_now()
+        self._directory, self._replies = Directory(store), Replies(store)
         self._caller = caller
         self._wire = wire
         self._envelope, self._history = wire.split(body)
-        self.identity = Identity(store, directory, caller)
-        if caller.is_vouched_for:
-            self.identity.accepted(None)
+        self._identity: Identity | None = None
         given = caller.key or caller.hint
         self._key, _ = full_key(given or f"chat-{secrets.token_hex(4)}", caller.agent)
         self._name = self._key if given else None
@@ -70,6 +58,14 @@ class Finder:
         """The person's sessions that the history has been weighed against."""
         self._near_misses: list[Evidence] = []
         """What it shares with sessions of other accounts."""
+
+    @property
+    def identity(self) -> Identity:
+        if self._identity is None:  # Not `cached_property`, whose one lock in Python 3.11 all requests would share.
+            self._identity = Identity(self._store, self._directory, self._caller)
+            if self._caller.is_vouched_for:
+                self._identity.accepted(None)
+        return self._identity
 
     @cached_property
     def traces(self) -> Traces:
@@ -88,7 +84,7 @@ class Finder:
             return self._directory.by_name(self.identity.owner, self._name)
         return found
 
-    async def find(self) -> Found:
+    def find(self) -> Found:
         named = self.by_name()
         if named and not self._may_be_stand_in(named):
             return named
@@ -99,21 +95,21 @@ class Finder:
             record = self._directory.record(session.id)
             if record.owner != self.identity.owner:
                 foreign.append((session, record))
-            elif not named and (evidence := await self._match(session)).is_proof:
+            elif not named and (evidence := self._match(session)).is_proof:
                 proved[session] = min(evidence.rare)
                 if proved[session] <= number:
                     break
         if proved:
             # A replayed reply can lead to a session that the person left earlier, which the history proves too.
-            return await self._continue(min(proved, key=proved.__getitem__))
+            return self._continue(min(proved, key=proved.__getitem__))
         for session, record in foreign:
-            if (not named or record.name == self._name) and (found := await self._from_other_account(session, record)):
+            if (not named or record.name == self._name) and (found := self._from_other_account(session, record)):
                 return found
         if named:
             return named
-        if self._name is None and (found := await self._without_proof()):
+        if self._name is None and (found := self._without_proof()):
             return found
-        return await self._begin()
+        return self._begin()
 
     def _may_be_stand_in(self, session: Found) -> bool:
         """Whether a new token may have taken a name with a request that proved nothing, such as one for a title."""
@@ -147,34 +143,32 @@ class Finder:
                     if (found := self._directory.by_id(holder)) and self._serves_caller(found):
                         yield number, found
 
-    async def _weigh(self, session: Found, *, reads_all: bool = False) -> Evidence:
-        async with self._sessions.visit(session) as engine:
-            conversation = engine.conversation
-            conversation.catch_up()
-            load = cache(conversation.loader(self._wire))
+    def _weigh(self, session: Found, *, reads_all: bool = False) -> Evidence:
+        def is_rare(number: int, is_cut_off: bool) -> bool:
+            return session.id in self._holders(number, is_cut_off)
 
-            def is_rare(number: int, is_cut_off: bool) -> bool:
-                return session.id in self._holders(number, is_cut_off)
-
-            weigher = Weigher(conversation.log, load, conversation.main.head, self.traces, is_rare)
+        def weigh(history: History) -> Evidence:
+            weigher = Weigher(history.log, cache(history.loader(self._wire)), history.main.head, self.traces, is_rare)
             return weigher.weigh(reads_all=reads_all)
 
-    async def _match(self, session: Found) -> Evidence:
+        return self._pool.get(session).history_now(weigh)
+
+    def _match(self, session: Found) -> Evidence:
         if session not in self._matches:
-            self._matches[session] = await self._weigh(session)
+            self._matches[session] = self._weigh(session)
         return self._matches[session]
 
     def _likeliest(self) -> _Match | None:
         """Return the best of the sessions that share a rare exchange with the history."""
         return max((_Match(*each) for each in self._matches.items() if each[1].rare), key=_rank, default=None)
 
-    async def _from_other_account(self, session: Found, record: Record) -> Found | None:
+    def _from_other_account(self, session: Found, record: Record) -> Found | None:
         """Take up a session that was imported, or that the same end user held with another credential."""
         earlier, owner = record.owner, self.identity.owner
         is_import = earlier.account == UNCLAIMED
         if not is_import and (earlier.end_user != owner.end_user or LIBRARY in (earlier.account, owner.account)):
             return None
-        evidence = await self._weigh(session, reads_all=True)
+        evidence = self._weigh(session, reads_all=True)
         self._near_misses.append(evidence)
         has_secret_name = record.name == self._name and is_random(self._name or "")
         is_proved = evidence.is_proof or (is_import and evidence.is_entire) or (has_secret_name and evidence.rare)
@@ -185,7 +179,7 @@ class Finder:
             and self._is_same_person(record, evidence)
             and self.identity.join(earlier.account, self._clock())
         ):
-            return self.by_name() or await self._continue(session)
+            return self.by_name() or self._continue(session)
         if not is_import and self._name not in (None, record.name):
             return None
         is_free = record.name and not self._directory.by_name(owner, record.name)
@@ -199,32 +193,31 @@ class Finder:
         is_telling = bool(self._name) or record.is_named or len(evidence.rare) >= _JOINING_EXCHANGES
         return self._name == record.name and is_telling
 
-    async def _without_proof(self) -> Found | None:
+    def _without_proof(self) -> Found | None:
         """Continue a session on less, where the history is all that it holds, or where its end user is named."""
         for session in filter(self._serves_caller, self._twins()):
-            evidence = await self._match(session)
+            evidence = self._match(session)
             is_twin = evidence.is_twin or not any(self.traces.exchanges())
-            if evidence.is_proof or (is_twin and await self._claim_twin(session)):
+            if evidence.is_proof or (is_twin and self._claim_twin(session)):
                 return session
         best = self._likeliest()
         if best and best.evidence.is_entire and self._replies.claim(best.session.id):
             return best.session
-        return await self._end_users_own(best) if self._caller.end_user else None
+        return self._end_users_own(best) if self._caller.end_user else None
 
-    async def _end_users_own(self, best: _Match | None) -> Found | None:
+    def _end_users_own(self, best: _Match | None) -> Found | None:
         """All of a named end user's sessions are their own, so the only question is which."""
         fitting = best if best and not best.evidence.later_differences else None
         if fitting and fitting.evidence.is_recent:
             return fitting.session
         for session in filter(self._serves_caller, self._directory.latest(self.identity.owner)):
-            evidence = await self._match(session)
+            evidence = self._match(session)
             if evidence.is_recent and not evidence.later_differences:
                 return session
         return fitting.session if fitting else None
 
-    async def _claim_twin(self, session: Found) -> bool:
-        async with self._sessions.visit(session) as engine:
-            return self._presents_all_of(engine) and self._replies.claim(session.id)
+    def _claim_twin(self, session: Found) -> bool:
+        return self._pool.get(session).history_now(self._presents_all_of) and self._replies.claim(session.id)
 
     def _twins(self) -> Iterator[Found]:
         """Yield the person's sessions that stopped at one of the history's last exchanges, or before its reply.
@@ -239,51 +232,49 @@ class Finder:
         for trace in dict.fromkeys(traces[-1] for traces in ends):
             yield from self._directory.ending_with(self.identity.owner, trace)
 
-    def _presents_all_of(self, engine: Engine) -> bool:
-        conversation = engine.conversation
-        conversation.catch_up()
-        log = conversation.log
+    def _presents_all_of(self, history: History) -> bool:
+        log = history.log
         has_pins = any(map(is_session_note, log.directives)) or any(typed_notes(log.commands))
         if has_pins or log.with_fingerprint.keys() - self.traces.fingerprints():
             return False
         # A summary or a note may rest on the instructions too.
-        stored = conversation.main.envelope
+        stored = history.main.envelope
         is_same = stored.wire.instructions(stored.body) == self._wire.instructions(self._envelope)
         return is_same or not log.housekeeping
 
-    async def _continue(self, session: Found, *, is_proved: bool = True) -> Found:
+    def _continue(self, session: Found, *, is_proved: bool = True) -> Found:
         """Return the session or, for a name that is new, a copy of the part that was presented."""
         if self._name is None:
             return session
-        async with self._sessions.visit(session) as engine:
-            conversation, is_slow = engine.conversation, len(self._history) > MANY_MESSAGES
-            branch = await engine.visits.run(is_slow, conversation.shared_branch, self.envelope, self._history)
-            inherited = inherited_entries(conversation.log, branch, with_pins=is_proved)
-            flushed = conversation.log.flushes.end(branch)
+
+        def share(history: History) -> tuple[Branch, list[int], int]:
+            branch = history.shared_branch(self.envelope, self._history)
+            shares_workspace = self._caller.end_user or history.settings.workspace
+            flushed = history.log.flushes.end(branch) if shares_workspace else 0
+            return branch, inherited_entries(history.log, branch, with_pins=is_proved), flushed
+
+        branch, inherited, flushed = self._pool.get(session).history_now(share)
         if not branch:
             return self._create()
         created = self._directory.fork(session, inherited, self.identity.owner, self._key, self._name, self._clock())
-        if flushed and self._shares_workspace(engine):
-            async with self._sessions.visit(created) as engine:
-                engine.memory.count_as_flushed(branch.ids[flushed - 1])
+        if flushed:
+            journal = Journal(created, self._store, self._clock, lambda _: None)
+            journal.catch_up()
+            journal.count_as_flushed(branch.ids[flushed - 1])
         return created
 
-    def _shares_workspace(self, engine: Engine) -> bool:
-        return bool(self._caller.end_user or engine.settings.workspace)
-
-    async def _begin(self) -> Found:
+    def _begin(self) -> Found:
         best = self._likeliest()
         if self._name:
             is_copied = best and best.evidence.is_entire
-            return await self._continue(best.session, is_proved=False) if best and is_copied else self._create()
+            return self._continue(best.session, is_proved=False) if best and is_copied else self._create()
         created = self._create()
         for evidence in [*self._matches.values(), *self._near_misses]:
             if evidence.is_recent and not evidence.differences:
                 # Without these, each later window would be as doubtful as this one.
                 self._replies.copy(created.id, (self._traces_of(number)[-1] for number in evidence.rare))
         if doubted := best.session if best else next((s for s, e in self._matches.items() if e.is_latest), None):
-            async with self._sessions.visit(created) as engine:
-                engine.warn(DOUBT.format(key=doubted.key))
+            self._pool.get(created).warn(DOUBT.format(key=doubted.key))
         return created
 
     def _create(self) -> Found:

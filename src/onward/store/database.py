@@ -11,6 +11,11 @@ T = TypeVar("T")
 Values = Sequence[object] | Mapping[str, object]
 Statement = tuple[str, Values]
 
+CONNECTIONS = 8
+"""How many sessions may use a store at once."""
+PATIENCE_SECONDS = 30.0
+"""How long from the start of an outage or a lock a query waits. Later ones fail at once."""
+
 
 class ConflictError(StoreError):
     """A row with the same key exists."""
@@ -22,11 +27,11 @@ class DeletedError(StoreError):
 
 
 class UnreachableError(StoreError):
-    """The server is away and may come back. A write may or may not have been made."""
+    """The database is locked or away, and may come back. A write may or may not have been made."""
 
 
 class Database(ABC):
-    """One connection, which threads may share. `location` names it and holds no password."""
+    """A database, which threads may share. `location` names it and holds no password."""
 
     dialect: ClassVar[str]
     now: ClassVar[str]
@@ -49,6 +54,10 @@ class Database(ABC):
     @abstractmethod
     def once(self, work: Callable[[], T]) -> T:
         """Run queries in a transaction that commits once only, although `work` may be called again."""
+
+    def ping(self) -> None:
+        """Return once the database could be written to."""
+        self.once(lambda: None)
 
     @abstractmethod
     def close(self) -> None: ...

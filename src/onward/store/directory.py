@@ -43,7 +43,7 @@ class Record(NamedTuple):
 class Directory:
     def __init__(self, store: Store) -> None:
         self._db = store.db
-        [(self._salt,)] = self._db.query("SELECT salt FROM secrets")
+        self._salt = store.salt
 
     def digest(self, text: str) -> bytes:
         return blake2b(text.encode(errors="surrogatepass"), key=self._salt, digest_size=16).digest()

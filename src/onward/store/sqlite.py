@@ -8,11 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from onward.core.errors import StoreError
-from onward.store.database import ConflictError, Database, DeletedError, Statement, T, Values
+from onward.store.database import (
+    PATIENCE_SECONDS,
+    ConflictError,
+    Database,
+    DeletedError,
+    Statement,
+    T,
+    UnreachableError,
+    Values,
+)
 from onward.store.schema import migrate
 
 MEMORY = ":memory:"
-_BUSY_SECONDS = 5
+LEAST_VERSION = (3, 35)
+"""The first with RETURNING."""
 _STILL_BUSY_SECONDS = 0.05
 """A wait holds up every session, so a lock that has outlasted one is not waited for again."""
 _FAULTS = (sqlite3.Error, OSError, ValueError)
@@ -28,11 +38,12 @@ class Sqlite(Database):
         super().__init__(str(Path(path).expanduser()))
         self._lock = threading.RLock()
         self._was_busy = False
+        check_version()
         try:
             if self.location != MEMORY:
                 _create_private(Path(self.location))
             self._db = sqlite3.connect(
-                self.location, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self.location, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
             )
             migrate(self._db, self.location)
             # The mode is stored in the file, so if another process is setting it at this moment, that will do.
@@ -75,7 +86,7 @@ class Sqlite(Database):
 
     def _note_busy(self, is_busy: bool) -> None:
         if is_busy != self._was_busy:
-            self._was_busy, seconds = is_busy, _STILL_BUSY_SECONDS if is_busy else _BUSY_SECONDS
+            self._was_busy, seconds = is_busy, _STILL_BUSY_SECONDS if is_busy else PATIENCE_SECONDS
             self._db.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
     def _explained(self, error: Exception) -> StoreError:
@@ -84,13 +95,23 @@ class Sqlite(Database):
             return DeletedError()
         if code in _CONFLICTS:
             return ConflictError(f"Another writer to {self.location} came first. Try again.")
+        self.on_error()
         if code == sqlite3.SQLITE_BUSY:
             with self._lock:
                 self._note_busy(True)
-        self.on_error()
+            return UnreachableError(f"The database {self.location} is locked. Close the program that is writing to it.")
         return StoreError(
-            f"Cannot use the database {self.location}: {error}. Check its permissions, free space and locks, "
+            f"Cannot use the database {self.location}: {error}. Check its permissions and free space, "
             "or set ONWARD_HOME to another folder."
+        )
+
+
+def check_version() -> None:
+    if sqlite3.sqlite_version_info < LEAST_VERSION:
+        least = ".".join(map(str, LEAST_VERSION))
+        raise StoreError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Onward needs {least} or later. "
+            "Upgrade the system's SQLite, or use a Python that brings its own, such as conda's or uv's."
         )
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -12,9 +13,10 @@ from onward.config.schema import LEASE_SECONDS, postgres_url
 from onward.core.entries import AnyEntry
 from onward.core.errors import StoreError
 from onward.core.jsontext import Json, from_bytes, to_bytes
-from onward.store.database import ConflictError, Database, DeletedError, Statement, T
+from onward.store.database import CONNECTIONS, ConflictError, Database, DeletedError, Statement, T
 from onward.store.leases import Lease, LeaseLostError
 from onward.store.sqlite import Sqlite
+from onward.threads import Workers, result_of
 
 _PAGE_ENTRIES = 500
 _INSERT = "INSERT INTO entries (session, id, type, entry, payload) VALUES (?, ?, ?, ?, ?)"
@@ -41,8 +43,9 @@ def database_path() -> Path:
     return home_folder() / "onward.db"
 
 
-def open_store(config: Config) -> "Store":
-    store = Store(config.store.url)
+def open_store(config: Config, location: str | os.PathLike[str] | None = None) -> "Store":
+    """Open the configured database, or the one at this location with the same settings."""
+    store = Store(location or config.store.url)
     store.lease_seconds = config.store.lease_seconds
     return store
 
@@ -57,7 +60,13 @@ class Store:
         self.db = connect(os.fspath(location or database_path()))
         self.location = self.db.location
         self.lease_seconds = LEASE_SECONDS
-        self.on_append: Callable[[AnyEntry], None] | None = None
+        self.workers = Workers(CONNECTIONS)
+        """Its own threads, so that a database which stalls holds up only its own sessions."""
+        [(self.salt,)] = self.db.query("SELECT salt FROM secrets")
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call something that uses the store, from an event loop."""
+        return await result_of(self.workers.submit(function, *arguments))
 
     def close(self) -> None:
         self.db.close()
@@ -107,9 +116,6 @@ class Store:
             # They are our own if the connection was lost after the commit, and the write was repeated.
             if list(islice(self.entries(session, rows[0][0].id - 1), len(rows))) != [entry for entry, _ in rows]:
                 return False
-        if self.on_append:
-            for entry, _ in rows:
-                self.on_append(entry)
         return True
 
     def decoded(self, stored: bytes, shape: type[T]) -> T:
@@ -150,6 +156,6 @@ def connect(location: str) -> Database:
         raise StoreError(f"A store's URL {error}.") from None
     except ImportError:
         raise StoreError(
-            'PostgreSQL needs its driver, psycopg. In Onward\'s folder, run: pip install ".[postgres]"'
+            'PostgreSQL needs psycopg and its pool. In Onward\'s folder, run: pip install ".[postgres]"'
         ) from None
     return Postgres(location)

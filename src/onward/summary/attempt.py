@@ -1,6 +1,5 @@
 """One model's attempt at one plan: what the warm and the cold route share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,10 +13,11 @@ from onward.core.plan import Plan
 from onward.core.provenance import foreign_texts
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Usage
-from onward.history.lines import Conversation
 from onward.models.calls import call_model
+from onward.models.http import Wanted
 from onward.models.resolver import Target
 from onward.models.server import Limits
+from onward.summary.order import Records
 from onward.summary.prompts import Guidance
 from onward.wire.base import Reply
 
@@ -25,19 +25,16 @@ ASSUMED_WINDOW_TOKENS = 128_000
 _RULE_TOKENS = 150
 _RECENT_MESSAGES = 500
 
-Progress = Callable[[str], None]
-
 
 @dataclass(kw_only=True)
 class Attempt:
-    conversation: Conversation
+    records: Records
     settings: CompactionSettings
     target: Target
     limits: Limits
     plan: Plan
     guidance: Guidance
     notes_from: int
-    progress: Progress
     spent: list[Housekeeping] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -84,9 +81,9 @@ class Attempt:
         rules = min(summary_tokens, max(_RULE_TOKENS, summary_tokens // 4))
         return self.real(summary_tokens * 1.1) + rules + self.real(self.guidance.notes_tokens * 1.3)
 
-    async def ask(self, body: Json, route: Route) -> str:
+    async def ask(self, body: Json, route: Route, wanted: Wanted) -> str:
         """Return the text of a normal stop. Every answer is logged as spent, good or not."""
-        reply = await call_model(self.target.endpoint, body, self.settings.timeout_seconds)
+        reply = await call_model(self.target.endpoint, body, self.settings.timeout_seconds, wanted)
         await self._account(body, reply, route)
         if reply.stop == "cut_short":
             raise TooLongError(f"the answer was cut off ({reply.stop_reason})", reply.text)
@@ -100,4 +97,4 @@ class Attempt:
         thinking = max(usage.output_tokens - visible * 5 // 4, 0)
         cost = model.cost_usd(usage)
         entry = Housekeeping(model=model.ref, route=route, usage=usage, thinking_tokens=thinking, cost_usd=cost)
-        self.spent.append(await self.conversation.append_paid(entry))
+        self.spent.append(await self.records.save(entry))

@@ -12,17 +12,19 @@ from onward.core.entries import Answer, Chunk, Route
 from onward.core.errors import SummaryError
 from onward.core.frames import frame
 from onward.core.jsontext import to_bytes
-from onward.core.script import Line, chunks, script
+from onward.core.script import Speech, chunks, script
 from onward.core.tokens import estimate_tokens
 from onward.core.usage import Usage
 from onward.models.calls import CallError
+from onward.models.http import Wanted
 from onward.models.requests import cold_request, reasoning
 from onward.summary.attempt import Attempt
 from onward.summary.prompts import Guidance, prompt
-from onward.threads import in_thread_if
+from onward.threads import in_thread
 
 PARALLEL_CALLS = 4
 _SPLIT_ATTEMPTS = 4
+_READ_PERCENT = 65
 _FRAME_TOKENS = 12
 _OPENING_TOKENS = 200
 
@@ -40,7 +42,7 @@ class Cold:
         self._audits = whole and attempt.guidance.form != "notes"
         rules = "\n".join(rule.text for rule in plan.previous.rules if not rule.withdrawn)
         earlier = (("earlier-summary", plan.previous.text), ("earlier-rules", rules))
-        self._earlier: list[Line] = [line for line in earlier if line[1]]
+        self._earlier: list[Speech] = [line for line in earlier if line[1]]
 
     def expected_usage(self) -> Usage:
         lines = self._earlier + self._noted + self._lines
@@ -76,7 +78,7 @@ class Cold:
             attempt.guidance, notes_tokens=min(attempt.guidance.notes_tokens, size // 10)
         )
         fresh, plain = replace(whole, saved_until=""), replace(whole, notes_tokens=0)
-        room = size * 65 // 100 - max(estimate_tokens(whole.task([], cap)) + _OPENING_TOKENS, TASK_TOKENS)
+        room = size * _READ_PERCENT // 100 - max(estimate_tokens(whole.task([], cap)) + _OPENING_TOKENS, TASK_TOKENS)
         if room < 2 * cap + 100:
             raise SummaryError(f"its window of {window:,} tokens leaves no room for the conversation")
         if not attempt.settings.thinking_level:
@@ -85,7 +87,7 @@ class Cold:
         if len(texts) == 1:
             guidance = whole if self._earlier or self._noted else fresh
             return await self._write(texts[0], guidance, ["removed", *attempt.continuity], cap)
-        old, new = self._earlier * (not attempt.plan.extends) + self._noted, self._lines
+        old, new = ([] if attempt.plan.extends else self._earlier) + self._noted, self._lines
         old, new = (old, new) if whole.notes_tokens else ([], old + new)
         parts = await self._write_all(await self._chunks(old, room), plain, "chunk", cap)
         noted = await self._write_all(await self._chunks(new, room), fresh, "chunk", cap)
@@ -103,8 +105,8 @@ class Cold:
             notes=tuple(note for answer in answers for note in answer.notes or ()) if is_noted else None,
         )
 
-    async def _chunks(self, lines: list[Line], room: int) -> list[str]:
-        return await in_thread_if(self._attempt.plan.is_long, chunks, lines, room)
+    async def _chunks(self, lines: list[Speech], room: int) -> list[str]:
+        return await in_thread(chunks, lines, room)
 
     async def _write_all(self, texts: list[str], guidance: Guidance, task: str, cap: int) -> list[Answer]:
         attempt = self._attempt
@@ -118,7 +120,7 @@ class Cold:
                     if not errors:
                         done[index] = await self._write_once(texts[index], guidance, task, cap)
                         verb = "Merged" if task == "merge" else "Summarised"
-                        attempt.progress(f"{verb} {len(done)} of {len(texts)} parts")
+                        attempt.records.progress(f"{verb} {len(done)} of {len(texts)} parts")
                 except SummaryError as error:
                     errors.append(error)  # Calls under way still finish and are saved.
 
@@ -132,10 +134,10 @@ class Cold:
         attempt = self._attempt
         wanted = [guidance.form, guidance.text(0), bool(guidance.notes_tokens), task]
         digest = blake2b(to_bytes([attempt.target.model.ref, self.name, wanted, material]), digest_size=16).hexdigest()
-        answer = attempt.conversation.log.chunks.get(digest)
+        answer = await attempt.records.chunk(digest)
         if answer is None or estimate_tokens(answer.summary) > cap:
             answer = await self._write(material, guidance, [task], cap)
-            attempt.conversation.append(Chunk(digest=digest, answer=answer))
+            await attempt.records.save(Chunk(digest=digest, answer=answer))
         return answer
 
     async def _write(self, material: str, guidance: Guidance, task: list[str], cap: int) -> Answer:
@@ -152,30 +154,33 @@ class Cold:
         return answer
 
     async def _draft(self, material: str, guidance: Guidance, task: list[str], cap: int) -> Answer:
+        async def ask(names: list[str]) -> Answer:
+            text = f"{material}\n\n{guidance.task(names, cap)}"
+            return guidance.read(await self._ask(text, cap, guidance.wanted(names, cap)), cap)
+
         try:
-            return guidance.read(await self._ask(f"{material}\n\n{guidance.task(task, cap)}", cap), cap)
+            return await ask(task)
         except TooLongError:
             # Reasoning may have used up the allowance.
             self._thinking = min(3 * self._thinking, max(self._attempt.window // 10, self._thinking))
-            return guidance.read(await self._ask(f"{material}\n\n{guidance.task([*task, 'shorter'], cap)}", cap), cap)
+            return await ask([*task, "shorter"])
 
     async def _audit(self, material: str, answer: Answer, cap: int) -> tuple[str, str]:
         question = prompt("audit", guidance=frame("writer-instructions", self._attempt.guidance.text(cap)))
         try:
-            text = await self._ask(f"{material}\n{frame('draft', answer.summary)}\n\n{question}", cap // 2)
+            text = await self._ask(f"{material}\n{frame('draft', answer.summary)}\n\n{question}", cap // 2, Wanted())
         except TooLongError as error:
             text = error.text  # The verdict comes first, so a list that was cut off still serves.
         verdict = re.search(r"\b(PASS|REVISE|UNUSABLE)\b", text[:200].upper())
         return verdict[1] if verdict else "REVISE", text
 
-    async def _ask(self, text: str, cap: int) -> str:
+    async def _ask(self, text: str, cap: int, wanted: Wanted) -> str:
         attempt = self._attempt
         while True:
             tokens, options = attempt.output_cap(cap, self._thinking), self._options
             try:
-                return await attempt.ask(
-                    cold_request(attempt.target, prompt("system"), text, tokens, options), self.name
-                )
+                body = cold_request(attempt.target, prompt("system"), text, tokens, options)
+                return await attempt.ask(body, self.name, wanted)
             except CallError as error:
                 fault = error.fault
                 if fault.kind == "other" and fault.status == 400 and options and not attempt.settings.thinking_level:

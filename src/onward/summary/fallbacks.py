@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator
 
 from onward.core.errors import SummaryError
+from onward.models.access import Access
 from onward.models.calls import CallError
 from onward.models.resolver import Target
-from onward.models.server import Limits, Servers
+from onward.models.server import Limits
 
 _REST_SECONDS = {"billing": 900, "authentication": 900, "outage": 300, "throttling": 60}
 
 
-def healthy_first(targets: Iterable[Target], servers: Servers, now: float) -> Iterator[Target]:
+def healthy_first(targets: Iterable[Target], access: Access, now: float) -> Iterator[Target]:
     resting = []
     for target in targets:
-        since, until = servers.limits(target.model).rest
+        since, until = access.limits_of(target.model).rest
         if since <= now < until:  # A rest that begins in the future was set while the clock was ahead.
             resting.append(target)
         else:

@@ -64,6 +64,11 @@ class Fault(Struct, frozen=True, kw_only=True):
     retry_after_seconds: float | None = None
 
     @property
+    def is_unavailable(self) -> bool:
+        """Whether another request to the same model would fail too, for now."""
+        return self.kind in ("billing", "authentication", "throttling", "outage")
+
+    @property
     def is_about_size(self) -> bool:
         """Whether a smaller request would pass."""
         return self.kind in ("overflow", "rate_ceiling", "body_size")

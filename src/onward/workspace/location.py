@@ -26,9 +26,13 @@ def workspaces_folder() -> Path:
     return home_folder().absolute() / "workspaces"
 
 
+def has_workspace(settings: AgentSettings, *, is_local: bool) -> bool:
+    return bool(settings.workspace or settings.asks_for_flush or is_local)
+
+
 def find_workspace(agent: str, settings: AgentSettings, holder: Holder, *, is_local: bool) -> Workspace | None:
     """Sessions share notes only if they have the same end user, the settings name a folder, or they are local."""
-    if not (settings.workspace or settings.asks_for_flush or is_local):
+    if not has_workspace(settings, is_local=is_local):
         return None
     shared = agent_folder(agent)
     if settings.workspace:

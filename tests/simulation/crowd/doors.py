@@ -16,13 +16,13 @@ import openai
 import onward
 from onward.config import load_config
 from onward.core.keys import full_key
+from onward.gateway import sessions
 from onward.gateway.control import control
 from onward.gateway.guard import identify
 from onward.gateway.proxy import Proxy
 from onward.gateway.routing import Router
 from onward.gateway.visit import Visit
 from onward.gateway.web.api import Api
-from onward.session.dispatch import Switchboard
 from tests.simulation.crowd.formats import MCP_TOOLS, URL, reply_text, request_body
 from tests.support import MESSAGES, PATHS
 
@@ -100,11 +100,11 @@ class Gateway(Door):
 
     def open(self):
         config = self.options["config"]
-        self._switchboard = Switchboard(config, self.options["store"], self._clock)
-        self._proxy = Proxy(Router(config, URL), self._switchboard, self.model.send)
+        self._sessions = sessions.Sessions(config, self.options["store"], self._clock)
+        self._proxy = Proxy(Router(config, URL), self._sessions, self.model.send)
 
     def close(self):
-        self.play(self._switchboard.close(20))
+        self.play(self._sessions.close(20))
 
     async def _carry(self, exchange):
         person, api = exchange.person, self.app.api
@@ -132,7 +132,7 @@ class Gateway(Door):
         if method == "reset":
             return await self._control("reset", key=key)
         ask = json.dumps({"key": key, "text": arguments[0]}).encode()
-        return await (await Api(self._switchboard).answer(method, ask)).read()
+        return await (await Api(self._sessions).answer(method, ask)).read()
 
     async def use_tool(self, handle, name, /, **arguments):
         """Call one of the MCP server's tools, and return its text, or None if it failed."""
@@ -142,7 +142,7 @@ class Gateway(Door):
         return None
 
     async def _control(self, action, **fields):
-        reply = await control("POST", action, json.dumps(fields).encode(), self._switchboard, "instance")
+        reply = await control("POST", action, json.dumps(fields).encode(), self._sessions, "instance")
         return json.loads(await reply.read())
 
 

@@ -76,7 +76,7 @@ class Crowd:
             timeline.everywhere(self._seed) as (loop, clock),
             closing(Store(":memory:")) as store,
         ):
-            store.db.query("UPDATE secrets SET salt = ?", (self._pick.randbytes(16),))  # A handle takes up tokens.
+            store.salt = self._pick.randbytes(16)  # A handle takes up tokens.
             model = Model(self._seed, self.judge)
             door = self.door_kind(self.app, store, model, loop, clock, random.Random(self._seed))
             deeds = Deeds(door, self.people, self.judge, self.trace)

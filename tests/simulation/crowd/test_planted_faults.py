@@ -9,10 +9,10 @@ from onward.core.log import Log
 from onward.core.matching import proof
 from onward.core.matching.place import Placer
 from onward.engine import controls
+from onward.history.lines import Lines
 from onward.integrations import unnamed
 from onward.session.callers import Caller
 from onward.session.finder import Finder
-from onward.session.session import AsyncSession
 from onward.store import replies
 from onward.workspace import location
 from tests.simulation.crowd.history import Crowd
@@ -27,10 +27,6 @@ def nothing(*_, **__):
     return None
 
 
-async def nothing_later(*_):
-    return None
-
-
 def _one_caller(**fields):
     return Caller(**fields | {"key": "main", "end_user": ""})
 
@@ -39,11 +35,15 @@ def _pooled(agent, holder, own_folder=location.own_folder):
     return own_folder(agent, holder) if holder.end_user else location.agent_folder(agent)
 
 
-def _pin_to_last_message(engine, text, *, deferred=False, pin=controls.pin):
+def _pin_to_last_message(journal, reading, text, *, deferred, pin=controls.pin):
     if deferred:
-        return pin(engine, text, deferred=True)
-    engine.conversation.append(Pin(anchor=engine.conversation.branch.head, text=text, at_anchor=True))
+        return pin(journal, reading, text, deferred=True)
+    journal.append(Pin(anchor=reading.view.branch.head, text=text, at_anchor=True))
     return text
+
+
+def _latest_line(self, main=Lines.main):
+    return next(iter(self._lines.values()), None) or main(self)
 
 
 FAULTS = {
@@ -57,14 +57,14 @@ FAULTS = {
     "a client with no name is one session": (LEAK, (unnamed, "Caller", _one_caller)),
     "sessions with no end user pool their notes": ("one person in a workspace", (location, "own_folder", _pooled)),
     "branches share a handle": ("a handle stays on its branch", (Log, "_is_followed", nothing)),
-    "the owner acts on a side call": ("a reset stays", (AsyncSession, "_on_main_line", lambda self: self.engine)),
+    "the owner acts on a side call": ("a reset stays", (Lines, "main", _latest_line)),
     "a pin hangs on the last message": ("a pin holds", (controls, "pin", _pin_to_last_message)),
     "a client's own summary begins afresh": (
         "the owner can recall a fact",
         (Placer, "_behind_head", nothing),
         (Placer, "_has_own_summary", nothing),
     ),
-    "a new token is a new account": ("the session goes on", (Finder, "_from_other_account", nothing_later)),
+    "a new token is a new account": ("the session goes on", (Finder, "_from_other_account", nothing)),
     "a window of heartbeats is taken for an earlier one": (
         "the owner can recall a fact",
         (Placer, "_at_last_exchange", nothing),

@@ -44,5 +44,4 @@ def chat(
     # The chat shows the engine's warnings itself, where they cannot garble the screen.
     logging.getLogger("onward").addHandler(logging.NullHandler())
     with closing(open_store(settings)) as store:
-        key = open_local(store, session, agent, time.time()).key
-        sys.exit(asyncio.run(converse(key, agent, settings, store, models)))
+        sys.exit(asyncio.run(converse(open_local(store, session, agent, time.time()), settings, store, models)))

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from onward.cli.chat import commands
@@ -13,19 +13,23 @@ from onward.cli.chat.screen import Gauge, PlainScreen, Screen
 from onward.config import Config
 from onward.core.commands import Command
 from onward.core.errors import OnwardError
-from onward.engine.self_contained import SelfContainedEngine
+from onward.core.message import Message
+from onward.engine.engine import Engine
+from onward.engine.history import History
 from onward.models.upstream import Upstream
 from onward.store import Store
+from onward.store.directory import Found
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _INTERRUPTED = 130
+_RECAP_MESSAGES = 200
 
 
-async def converse(key: str, agent: str, config: Config, store: Store, models: Models) -> int:
+async def converse(session: Found, config: Config, store: Store, models: Models) -> int:
     """Return the exit status."""
-    engine, upstream = SelfContainedEngine(key, agent, config, store, default_workspace=True), Upstream()
+    engine, upstream = Engine(session, config, store), Upstream()
     try:
-        with _screen(key, models) as screen:
+        with _screen(session.key, models) as screen:
             chat = asyncio.create_task(Chat(Dialogue(engine, models, upstream.send, screen), screen).run())
             for name in _STOP_SIGNALS:
                 # As a cancellation, a closed terminal still logs the reply that was under way.
@@ -35,7 +39,7 @@ async def converse(key: str, agent: str, config: Config, store: Store, models: M
     except asyncio.CancelledError:
         return _INTERRUPTED
     finally:
-        engine.cancel()
+        await engine.close(wait=False)
         await upstream.close()
 
 
@@ -62,7 +66,7 @@ class Chat:
     async def run(self) -> int:
         screen, has_failed = self._screen, False
         await screen.run(self._open())
-        while (text := await screen.read(self._gauge())) is not None:
+        while (text := await screen.read(await self._gauge())) is not None:
             try:
                 command = commands.command_of(text := text.strip())
                 if command and command.name == "exit":
@@ -78,9 +82,14 @@ class Chat:
         return int(has_failed and not screen.is_interactive)
 
     async def _open(self) -> None:
-        view, workspace = self._dialogue.reading().view, self._engine.memory.workspace
-        visible = view.branch.messages[view.state.recall_floor :]
-        self._screen.welcome(self._gauge(), str(workspace.folder) if workspace else "", visible)
+        def visible(history: History) -> Sequence[Message]:
+            view = history.reading.view
+            messages = view.branch.messages[view.state.recall_floor :]
+            messages.places[-_RECAP_MESSAGES:] = messages[-_RECAP_MESSAGES:]  # The screen must not wait for the store.
+            return messages
+
+        gauge, workspace = await self._gauge(), self._engine.overview.workspace
+        self._screen.welcome(gauge, str(workspace.folder) if workspace else "", await self._dialogue.read(visible))
         async with self._screen.working("Asking the server for its window"):
             await self._dialogue.meet()
         self._show_warnings()
@@ -96,26 +105,31 @@ class Chat:
 
     async def _tell(self, text: str) -> None:
         if text:
-            self._dialogue.say(text)
-        elif not (self._screen.is_interactive and self._engine.unanswered()):
+            await self._dialogue.say(text)
+        elif not (self._screen.is_interactive and (await self._gauge()).is_unanswered):
             return
         if not await self._screen.run(self._dialogue.answer()):
             self._screen.note("Stopped.")
 
     async def _finish(self) -> None:
         async with self._screen.working("Saving notes before leaving"):
-            await self._engine.finish()
+            self._engine.leave()
+            await self._engine.wait()
 
-    def _gauge(self) -> Gauge:
-        engine, reading = self._engine, self._dialogue.reading()
-        return Gauge(
-            key=engine.conversation.key,
-            model=self._dialogue.models.current.model.ref,
-            tokens=reading.tokens,
-            window=min(filter(None, (reading.window, engine.settings.context_tokens)), default=None),
-            is_unanswered=bool(engine.unanswered()),
-            is_busy=lambda: engine.is_busy,
-        )
+    async def _gauge(self) -> Gauge:
+        def read(history: History) -> Gauge:
+            return Gauge(
+                key=self._engine.key,
+                model=self._dialogue.models.current.model.ref,
+                tokens=history.reading.tokens,
+                window=min(
+                    filter(None, (history.reading.window_tokens, history.settings.context_tokens)), default=None
+                ),
+                is_unanswered=bool(history.unanswered()),
+                is_busy=lambda: self._engine.has_jobs,
+            )
+
+        return await self._dialogue.read(read)
 
     def _show_warnings(self) -> None:
         for warning in (*self._dialogue.models.skipped, *self._engine.warnings):

@@ -4,7 +4,7 @@ import re
 
 from onward.core.jsontext import Json
 from onward.models.resolver import Target
-from onward.session.tools import Toolbox
+from onward.session.tools import definitions
 from onward.wire.errors import Fault
 from onward.wire.values import without
 
@@ -22,14 +22,14 @@ _OPTIONAL = {
 
 
 class Asking:
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    def __init__(self, tools: list[str]) -> None:
+        self._tools = tools
         self._refused: dict[str, list[str]] = {}
         self._caps: dict[str, int] = {}
 
     def envelope(self, target: Target) -> Json:
         model, wire = target.model, target.endpoint.wire
-        body = wire.envelope([SYSTEM], []) | {"model": model.id, "stream": True, TOOLS: self._toolbox.definitions(wire)}
+        body = wire.envelope([SYSTEM], []) | {"model": model.id, "stream": True, TOOLS: definitions(self._tools, wire)}
         cap = self._caps.get(model.ref) or (model.settings and model.settings.max_tokens)
         if wire.needs_output_cap:
             cap = cap or _OUTPUT_TOKENS

@@ -7,7 +7,8 @@ from onward.cli.chat.models import DEFAULT, Models
 from onward.cli.output import table
 from onward.core.commands import Command, parse_command
 from onward.core.errors import InputError
-from onward.session import commands as chat
+from onward.engine.history import MAIN
+from onward.session import commands
 from onward.session.report_text import verbatim
 
 _MEANINGS = {
@@ -50,7 +51,7 @@ async def run(dialogue: Dialogue, command: Command) -> str:
         return verbatim(table([*_MEANINGS.items(), ("", ""), *_KEYS.items()], "<<"))
     if command.name == "model":
         return await _switch(dialogue, command.argument) if command.argument else _list(dialogue.models)
-    outcome = await chat.run(dialogue.engine, command)
+    outcome = await commands.run(dialogue.engine, command, MAIN)
     if not outcome.succeeded:
         raise InputError(outcome.text)
     return f"{outcome.effect.capitalize()}: {outcome.text}" if command.name in ("pin", "unpin") else outcome.text
@@ -67,13 +68,13 @@ def completions(models: Models) -> dict[str, str]:
 async def _switch(dialogue: Dialogue, ref: str) -> str:
     dialogue.models.choose(ref)
     await dialogue.meet()
-    reading = dialogue.reading()
-    dialogue.engine.publish(reading)
-    shrinks = " The next message will compact it to fit." * (reading.history_tokens > reading.budget.wait_above_tokens)
+    await dialogue.engine.publish()
+    is_over = await dialogue.read(lambda each: each.reading.history_tokens > each.reading.budget.wait_above_tokens)
+    shrinks = " The next message will compact it to fit." if is_over else ""
     return f"The conversation goes on with `{dialogue.models.current.model.ref}`.{shrinks}"
 
 
 def _list(models: Models) -> str:
-    rows = [("●" * (ref == models.current.model.ref), ref, alias) for ref, alias in models.known().items()]
+    rows = [("●" if ref == models.current.model.ref else "", ref, alias) for ref, alias in models.known().items()]
     usage = f"`/model REF` switches this session, and `/model {DEFAULT}` returns to the agent's own."
     return f"{verbatim(table(rows, '<<<'))}\n\n{usage}"

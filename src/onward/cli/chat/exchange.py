@@ -1,89 +1,75 @@
 """One streamed call, through the relay."""
 
 import re
-from collections.abc import Callable
+from contextlib import suppress
 
-from onward.core.commands import NOTICE_PATTERN
 from onward.core.errors import OnwardError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.message import Message, Part, text_part
-from onward.engine.self_contained import SelfContainedEngine
+from onward.engine.engine import Engine
+from onward.history.request import Sender
 from onward.models.calls import CallError
 from onward.models.http import Endpoint, HttpReply, HttpRequest, UpstreamError
-from onward.session.relay import ACTION_HEADER, Relay
+from onward.session.relay import Relay
+from onward.threads import result_of
 from onward.wire.base import Reply
 from onward.wire.errors import Fault, classify
-from onward.wire.sse import EventDecoder
-from onward.wire.values import as_object, parse
 
 # What a small model writes when it cannot make a call in the form that its server reads.
 _WRITTEN_CALL = re.compile(r'\s*+(?:<tool_call>|```\w*)?[\s\[]*+\{\s*"name"\s*:\s*"onward_')
 
 
+SENDER = Sender(uses_log=True)
+
+
 class Exchange:
-    def __init__(self, engine: SelfContainedEngine, endpoint: Endpoint) -> None:
+    def __init__(self, engine: Engine, endpoint: Endpoint) -> None:
         self._engine = engine
         self._endpoint = endpoint
-        self._reader = endpoint.wire.stream_reader()
-        self._body: Callable[[], Json] = self._reader.body
+        self._relay: Relay | None = None
+        self._whole = endpoint.wire.stream_reader().body()
         self._logged: list[Message] = []
         self._offers_tools = False
 
     @property
     def reply(self) -> Reply:
         """The answer, as far as it has come."""
-        return self._endpoint.wire.reply(self._body())
+        stream = self._relay.stream if self._relay else None
+        return self._endpoint.wire.reply(stream.reader.body() if stream else self._whole)
 
     @property
     def calls(self) -> list[Part]:
         return [part for message in self._logged for part in message.all("call")]
 
     def text(self) -> str:
-        text = NOTICE_PATTERN.sub("", self.reply.text)
-        return "" if self._offers_tools and _WRITTEN_CALL.match(text) else text
+        return "" if self._offers_tools and _WRITTEN_CALL.match(self.reply.text) else self.reply.text
 
-    async def run(self, body: Json, on_open: Callable[[], None]) -> None:
+    async def run(self, body: Json) -> None:
         """Raise CallError if the provider fails. However this ends, the text that came is in the log."""
         endpoint, self._offers_tools = self._endpoint, "tools" in body
         request = HttpRequest(url=endpoint.url, headers=endpoint.headers, body=to_bytes(body))
-        relay = Relay(self._engine, endpoint.wire, request, endpoint.send, commands=False, on_reply=self._logged.extend)
+        self._relay = relay = Relay(self._engine, endpoint.wire, request, endpoint.send, SENDER)
         try:
-            reply = await relay.run(body)
-            try:
-                on_open()
-                await self._read(reply)
-            finally:
-                await reply.close()
+            self._check(relay, reply := await relay.converse(body), await reply.read())
         except UpstreamError as error:
             raise _broken(str(error)) from None
         finally:
+            with suppress(OnwardError):  # The relay has warned of it.
+                self._logged = await result_of(relay.logged) if relay.logged else []
             if not self._logged and self.text().strip():
-                self._engine.add(("assistant", [text_part(self.text())]))
+                await self._engine.append(("assistant", [text_part(self.text())]))
         if self._offers_tools and not self.calls and _WRITTEN_CALL.match(self.reply.text):
-            self._engine.withdraw(len(self._logged))
+            await self._engine.withdraw(len(self._logged))
             raise CallError(Fault(kind="other", message="The model writes its calls of tools as text.", status=200))
 
-    async def _read(self, reply: HttpReply) -> None:
-        if reply.status == 200 and "text/event-stream" in reply.headers.get("content-type", ""):
-            await self._read_stream(reply)
-            return
-        content = await reply.read()
-        if reply.status == 200 and self._endpoint.wire.is_reply(whole := as_object(parse(content))):
-            self._body = lambda: whole  # The server does not stream.
-            return
-        fault = classify(reply.status, content, reply.headers)
-        if reply.headers.get(ACTION_HEADER) == "refused":
-            raise OnwardError(fault.message.removeprefix("Onward: "))
-        raise CallError(fault)
-
-    async def _read_stream(self, reply: HttpReply) -> None:
-        decoder, reader = EventDecoder(), self._reader
-        async for chunk in reply.chunks:
-            for event in decoder.feed(chunk):
-                reader.feed(event)
-        if reader.error:
-            raise CallError(classify(200, reader.error))
-        if not reader.finished:
+    def _check(self, relay: Relay, reply: HttpReply, content: bytes) -> None:
+        if relay.stream is None:
+            if not (relay.whole and self._endpoint.wire.is_reply(relay.whole)):
+                raise CallError(classify(reply.status, content, reply.headers))
+            self._whole = relay.whole  # The server does not stream.
+        elif relay.stream.reader.error:
+            raise CallError(classify(200, relay.stream.reader.error))
+        elif not relay.stream.reader.finished:
             raise _broken("The answer ended before it was complete.")
 
 

@@ -14,6 +14,7 @@ from onward.core.errors import ConfigError, StoreError
 from onward.store import MEMORY, Store, database_path, open_store
 from onward.store.integrity import first_damage
 from onward.store.sessions import StoredSession, list_sessions
+from onward.store.sqlite import check_version
 
 _LEAST_FREE_BYTES = 50 * 10**6
 _GROUP_AND_OTHERS = 0o077
@@ -28,6 +29,11 @@ def check_home(config: Path | None) -> Iterator[Finding]:
         return
     yield _privacy(home) if nearest == home else Finding("ok", "home", f"{home} will be created on first use.")
     yield _space(nearest)
+    try:
+        check_version()
+    except StoreError as error:
+        yield Finding("fault", "store", str(error))
+        return
     try:
         settings = load_config(config)
     except ConfigError:

@@ -1,6 +1,5 @@
 """`onward sessions compact`, `undo` and `reset`."""
 
-import asyncio
 import logging
 import shlex
 import sys
@@ -9,19 +8,18 @@ from pydantic.alias_generators import to_camel
 
 from onward.cli.options import ConfigOption, Flag, JsonFlag, OwnerOption, require_positive
 from onward.cli.output import errors_as_json, say, say_json
-from onward.cli.report import describe
+from onward.cli.report import describe, say_progress
 from onward.cli.sessions.lookup import opened
 from onward.config import load_config
 from onward.core.errors import InputError, SummaryError
 from onward.core.frames import handle
 from onward.core.jsontext import Json
-from onward.engine import controls
+from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.manual import Compaction
 from onward.engine.reports import Report
 from onward.gateway.control_client import running_gateway
 from onward.offline.search import Originals
-from onward.offline.stored import open_engine
+from onward.offline.stored import on_stored
 
 _DETAILS = ("route", "model", "calls", "cost_usd", "messages_replaced", "messages_kept")
 
@@ -64,7 +62,7 @@ def compact(
                     say(f"Note: the running gateway compacts with its own configuration, not with {config}.")
                 report = gateway.compact(session.key, ask)
             else:
-                report = _compact_here(open_engine(session, load_config(config), store), ask)
+                report = on_stored(session, load_config(config), store, lambda engine: _compact_here(engine, ask))
             messages = Originals(store, session).main_length
     if json:
         say_json({"ok": True, "key": session.key, **_fields(report, ask, messages)})
@@ -81,7 +79,7 @@ def undo(key: str, /, *, agent: OwnerOption = None, config: ConfigOption = None)
         A session's key, or a bare name such as main.
     """
     with opened(key, agent, config) as (store, session):
-        undone = controls.undo(open_engine(session, load_config(config), store))
+        undone = on_stored(session, load_config(config), store, lambda engine: engine.undo())
     if undone is None:
         raise InputError(f"{session.key} has no compaction, pruning or reset to undo.")
     say(f"Undid the latest {undone} of {session.key}.", sys.stdout)
@@ -100,18 +98,18 @@ def reset(key: str, /, *, agent: OwnerOption = None, config: ConfigOption = None
             flush = gateway.reset(session.key)
         else:
             logging.getLogger("onward").addHandler(logging.NullHandler())
-            flush = asyncio.run(controls.reset(open_engine(session, load_config(config), store), patient=True))
+            flush = on_stored(session, load_config(config), store, lambda engine: engine.reset(patient=True))
     say(f"Reset {session.key}. To take it back: onward sessions undo {shlex.quote(session.key)}", sys.stdout)
     if flush:
         say(flush, sys.stdout)
 
 
-def _compact_here(engine: Engine, ask: Compaction) -> Report:
+async def _compact_here(engine: Engine, ask: Compaction) -> Report:
     # Warnings can quote a server, so they are printed below, escaped, and not by the logging module.
     logging.getLogger("onward").addHandler(logging.NullHandler())
-    engine.author.progress = say
+    engine.subscribe(say_progress)
     try:
-        report = asyncio.run(controls.compact(engine, ask))
+        report = await engine.compact(ask)
     except SummaryError as error:
         raise SummaryError(f"{error} To name another model, add --model; to cut with none, --max-lines.") from None
     for warning in engine.warnings:

@@ -15,11 +15,10 @@ from onward.cli.sessions.lookup import opened, require_agent
 from onward.config import load_config
 from onward.core.amounts import dollars
 from onward.core.jsontext import Json
-from onward.engine import controls
 from onward.engine.reports import Status
 from onward.offline import search as originals
 from onward.offline.search import Original, Originals
-from onward.offline.stored import open_engine
+from onward.offline.stored import on_stored
 from onward.store.sessions import existing_store, find_session, list_sessions
 
 _PREVIEW_CHARACTERS = 100
@@ -56,7 +55,7 @@ def show(
             else:
                 say(_whole(original), sys.stdout)
             return
-        status = controls.status(open_engine(session, load_config(config), store))
+        status = on_stored(session, load_config(config), store, lambda engine: engine.status())
         latest = Originals(store, session).latest(read_limit(limit) or status.messages)
     if json:
         fields = {to_camel(name): each for name, each in asdict(status).items() if name not in _LIVE_FIELDS}

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from onward.cli.files import write_out
@@ -14,7 +15,7 @@ from onward.core.errors import InputError
 from onward.core.jsontext import to_bytes
 from onward.offline.export import write_archive
 from onward.offline.importing import Imported, LeftOut, import_database, import_file
-from onward.offline.stored import main_line_request, open_engine
+from onward.offline.stored import main_line_request, on_stored
 from onward.transcripts.openclaw import is_database
 from onward.wire.detect import WIRES
 
@@ -47,7 +48,8 @@ def export(
             with closing(write_archive(store, session)) as lines:
                 write_out(lines, out)
         else:
-            body, losses = main_line_request(open_engine(session, load_config(config), store), WIRES[FORMATS[to]])
+            convert = partial(main_line_request, target=WIRES[FORMATS[to]])
+            body, losses = on_stored(session, load_config(config), store, lambda engine: engine.history(convert))
             write_out([to_bytes(body) + b"\n"], out)
             for loss in losses:
                 say(f"Note: {loss}")

@@ -53,7 +53,7 @@ class Exchange(NamedTuple):
     reply: list[Message]
 
 
-class History(Protocol):
+class Exchanges(Protocol):
     @property
     def unanswered(self) -> list[Message]: ...
     def exchanges(self, start: int = 0) -> Iterator[Exchange]:
@@ -116,7 +116,7 @@ def spoken(reply: Sequence[Message]) -> str:
 class Weigher:
     """Weighs a history against a session whose main line ends at `head`."""
 
-    def __init__(self, log: Log, load: Load, head: int, history: History, is_rare: IsRare) -> None:
+    def __init__(self, log: Log, load: Load, head: int, history: Exchanges, is_rare: IsRare) -> None:
         self._log = log
         self._load = load
         self._head = head

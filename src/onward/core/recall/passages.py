@@ -10,7 +10,7 @@ from onward.core.ledger.facts import arguments
 from onward.core.ledger.voice import user_voice, wrapped_text
 from onward.core.message import Message, Part
 from onward.core.recall.terms import terms
-from onward.core.script import Line
+from onward.core.script import Speech
 
 PASSAGE_CHARACTERS = 500
 ORDINAL_BITS = 14
@@ -47,7 +47,7 @@ def first_key(node: int) -> int:
     return node << ORDINAL_BITS
 
 
-def passages(node: int, lines: Iterable[Line]) -> Iterator[Passage]:
+def passages(node: int, lines: Iterable[Speech]) -> Iterator[Passage]:
     cut = ((speaker, piece) for speaker, text in lines for piece in pieces(text))
     for key, (speaker, piece) in enumerate(islice(cut, 1 << ORDINAL_BITS), first_key(node)):
         yield Passage(key, speaker, piece, " ".join(terms(piece)))
@@ -66,7 +66,7 @@ def pieces(text: str) -> Iterator[str]:
         start, previous = end, piece
 
 
-def message_lines(message: Message, tool_of: Callable[[Part], str]) -> Iterator[Line]:
+def message_lines(message: Message, tool_of: Callable[[Part], str]) -> Iterator[Speech]:
     """Yield what is worth finding again. What Onward itself wrote is a copy of something that is indexed already."""
     if message.role == "system":
         return
@@ -81,7 +81,7 @@ def message_lines(message: Message, tool_of: Callable[[Part], str]) -> Iterator[
             yield f"{name} {part.kind}", _unframed(_readable(part))
 
 
-def note_lines(text: str) -> Iterator[Line]:
+def note_lines(text: str) -> Iterator[Speech]:
     """Keep notes apart, since each stands alone and may be in the context without the next."""
     return (("", note) for note in _NOTE_START.split(text))
 

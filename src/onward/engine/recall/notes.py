@@ -8,7 +8,7 @@ from itertools import count, islice
 from onward.core.errors import WorkspaceError
 from onward.core.recall.passages import first_key, note_lines, passages
 from onward.core.recall.shelf import Citation, Shelf
-from onward.engine.recall.background import BATCH_PASSAGES, INLINE_BYTES, Work
+from onward.engine.recall.batches import BATCH_PASSAGES, INLINE_BYTES, Work
 from onward.store import MEMORY, Store
 from onward.store.passages import PassageIndex
 from onward.workspace.workspace import LARGEST_FILE_BYTES, PERSONAL_FILES, Workspace
@@ -19,7 +19,7 @@ Version = tuple[str, int, int]
 """A file's name, its size and the time of its last change."""
 
 
-class Notes:
+class NoteIndex:
     """Shared by every session of a workspace, on whatever thread it runs."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -79,4 +79,4 @@ class Notes:
                 self._files[name] = indexed
 
 
-notes_of = lru_cache(_OPEN_WORKSPACES)(Notes)
+notes_of = lru_cache(_OPEN_WORKSPACES)(NoteIndex)

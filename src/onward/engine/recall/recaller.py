@@ -1,6 +1,8 @@
 """Recall for one session: attaching passages to a new message, and answering a search."""
 
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from onward.config.schema import RecallSettings
@@ -8,6 +10,7 @@ from onward.core.entries import Recall
 from onward.core.errors import InputError, cause_of
 from onward.core.ledger.secrets import Secrets
 from onward.core.ledger.voice import STAMP, user_voice
+from onward.core.log import Branch
 from onward.core.recall import render
 from onward.core.recall.context import Context, out_of_context
 from onward.core.recall.gate import Gate, look_up
@@ -17,14 +20,18 @@ from onward.core.recall.shelf import Shelf
 from onward.core.state import State
 from onward.core.tokens import estimate_tokens
 from onward.core.view import View
+from onward.engine.boot import Booter
+from onward.engine.jobs import Jobs
 from onward.engine.measure import Meter, Reading
-from onward.engine.recall.background import Background, finish
-from onward.engine.recall.history import History
-from onward.engine.recall.notes import Notes, notes_of
+from onward.engine.recall.batches import Work, finish
+from onward.engine.recall.messages import MessageIndex
+from onward.engine.recall.notes import NoteIndex, notes_of
 from onward.engine.recall.watch import Watch
-from onward.history.lines import Conversation
-from onward.workspace.workspace import Workspace
+from onward.engine.steps import Steps
+from onward.history.journal import Journal
+from onward.threads import in_thread
 
+_MESSAGES, _NOTES, _CREDENTIALS = "message index", "note index", "credential scan"
 _JOINING_TOKENS = 10
 """What it can cost to put a text in front of a message."""
 _TOKEN_BYTES = 32
@@ -42,30 +49,25 @@ class _Found(NamedTuple):
 
 
 class Recaller:
+    """The plain methods belong in a step. Indexing runs beside the steps, and reads only what the log already holds."""
+
     def __init__(
         self,
-        conversation: Conversation,
+        journal: Journal,
         settings: RecallSettings,
         meter: Meter,
-        workspace: Callable[[], Workspace | None],
+        booter: Booter,
+        steps: Steps,
+        jobs: Jobs,
         warn: Callable[[str], None],
     ) -> None:
-        self._conversation = conversation
-        self._settings = settings
-        self._meter = meter
-        self._workspace = workspace
-        self._warn = warn
-        self._history = History(conversation)
-        self._indexing_history, self._indexing_notes = Background(self._fail), Background(self._fail)
-        self._watch, self._watching = Watch(), Background(self._fail)
-        self._backgrounds = (self._indexing_history, self._indexing_notes, self._watching)
+        self._journal, self._settings, self._meter, self._booter = journal, settings, meter, booter
+        self._steps, self._jobs, self._warn = steps, jobs, warn
+        self._history = MessageIndex(journal)
+        self._watch = Watch()
         self._found: _Found | None = None
         self._recent_terms: dict[str, str] = {}
         self._reach: tuple[State, list[int]] | None = None
-
-    @property
-    def is_busy(self) -> bool:
-        return any(each.is_busy for each in self._backgrounds)
 
     def wanted(self, reading: Reading) -> int:
         """Return the tokens that the newest message's recall would take."""
@@ -77,8 +79,6 @@ class Recaller:
         found, self._found = self._find(reading), None
         if reading.budget.recall_tokens and reading.view.state.rewrites:
             self._keep_watch(reading.view)
-        for each in self._backgrounds:
-            each.start()
         # Start on a large result as soon as it is excerpted, to be ready for a question about it.
         self._index_later(max(reading.view.state.edits, default=0))
         if not (found and found.text):
@@ -90,37 +90,36 @@ class Recaller:
         fits = estimate_tokens(found.text) <= spare
         if not (text := found.text if fits else self._framed(reading, found.hits, spare, self._context(reading))):
             return reading
-        self._conversation.append(Recall(anchor=reading.view.branch.head, text=text))
-        return self._meter.read()
+        self._journal.append(Recall(anchor=reading.view.branch.head, text=text))
+        return self._meter.again(reading)
 
-    def index_ahead(self) -> None:
+    def index_ahead(self, reading: Reading) -> None:
         """Index in the background what a cut is about to remove."""
-        self._index_later(self._conversation.branch.head)
+        self._index_later(reading.view.branch.head)
 
-    async def search(self, query: str) -> str:
-        """Return the best passages as plain text, or nothing."""
+    async def search(self, query: str, read: Callable[[], Reading]) -> str:
+        """Return the best passages as plain text, or nothing. `read` measures the line to search."""
         if not query.strip():
             raise InputError("The query is empty. Give the words to look for.")
-        reading, notes = self._meter.read(), self._notes()
-        branch, nodes = reading.view.branch.snapshot(), self._out_of_context(reading.view)
-        max_tokens = max(min(self._settings.max_tokens, reading.budget.room_tokens // 4), _LEAST_TOKENS)
-        await self.wait()
-        shelves = []
+
+        def begin() -> tuple[Branch, list[int], NoteIndex | None, int]:
+            view = (reading := read()).view
+            max_tokens = max(min(self._settings.max_tokens, reading.budget.room_tokens // 4), _LEAST_TOKENS)
+            return view.branch.snapshot(), self._out_of_context(view), self._notes(reading), max_tokens
+
+        def look() -> str:
+            shelves = [self._history.shelf(branch, nodes)] if nodes else []
+            shelves += [notes.shelf(versions)] if notes else []
+            return render.plain(look_up(query, [shelf for shelf in shelves if shelf.nodes]), max_tokens)
+
+        branch, nodes, notes, max_tokens = await self._steps.run(begin)
+        for kind in (_MESSAGES, _NOTES):
+            await self._jobs.wait(kind)
         if nodes:
             await finish(self._history.index(nodes[-1]))
-            shelves.append(self._history.shelf(branch, nodes))
         if notes:
-            await finish(notes.index(versions := notes.versions(), self._warn))
-            shelves.append(notes.shelf(versions))
-        return render.plain(look_up(query, [shelf for shelf in shelves if shelf.nodes]), max_tokens)
-
-    async def wait(self) -> None:
-        for each in self._backgrounds:
-            await each.wait()
-
-    def cancel(self) -> None:
-        for each in self._backgrounds:
-            each.cancel()
+            await finish(notes.index(versions := await in_thread(notes.versions), self._warn))
+        return await self._steps.run(look)
 
     def _find(self, reading: Reading) -> _Found | None:
         view = reading.view
@@ -137,8 +136,8 @@ class Recaller:
 
     def _is_new(self, reading: Reading) -> bool:
         """Whether the provider has yet to see the newest message, so that adding to it breaks no cache."""
-        branch, log = reading.view.branch, self._conversation.log
-        if len(branch) <= reading.view.start or branch.head == self._conversation.line.asked[0]:
+        branch, log = reading.view.branch, self._journal.log
+        if len(branch) <= reading.view.start or branch.head == reading.line.asked[0]:
             return False
         return branch.head not in log.children and branch.head not in log.recalls
 
@@ -161,10 +160,10 @@ class Recaller:
 
     def _keep_watch(self, view: View) -> bool:
         """Read the new messages for credentials and return True, or leave a large backlog to the background."""
-        if self._watching.is_busy:
+        if self._jobs.running(_CREDENTIALS):
             return False
         is_near = self._watch.is_near(view.branch)
-        self._watching.offer(self._watch.read(view.branch if is_near else view.branch.snapshot()), at_once=is_near)
+        self._offer(_CREDENTIALS, self._watch.read(view.branch if is_near else view.branch.snapshot()), at_once=is_near)
         return is_near
 
     def _shelves(self, reading: Reading) -> list[Shelf]:
@@ -173,11 +172,11 @@ class Recaller:
         if nodes := self._out_of_context(reading.view):
             if nodes[-1] > self._history.through:
                 is_near = self._history.is_near(branch, nodes[-1])
-                self._indexing_history.offer(self._history.index(nodes[-1]), at_once=is_near)
+                self._offer(_MESSAGES, self._history.index(nodes[-1]), at_once=is_near)
             shelves.append(self._history.shelf(branch, nodes))
-        if notes := self._notes():
+        if notes := self._notes(reading):
             versions = notes.versions()
-            self._indexing_notes.offer(notes.index(versions, self._warn), at_once=notes.is_near(versions))
+            self._offer(_NOTES, notes.index(versions, self._warn), at_once=notes.is_near(versions))
             shelves.append(notes.shelf(versions))
         return [shelf for shelf in shelves if shelf.nodes]
 
@@ -189,12 +188,24 @@ class Recaller:
 
     def _index_later(self, target: int) -> None:
         if self._settings.enabled and target > self._history.through:
-            self._indexing_history.offer(self._history.index(target), at_once=False)
-        self._indexing_history.start()
+            self._offer(_MESSAGES, self._history.index(target), at_once=False)
 
-    def _notes(self) -> Notes | None:
-        workspace = self._workspace() if self._conversation.line.is_main else None
-        return notes_of(workspace) if workspace else None
+    def _offer(self, kind: str, work: Work, *, at_once: bool) -> None:
+        """Do the work now or in a job. It is dropped if other work of its kind is under way, and comes up again."""
+        if at_once:
+            deque(work, maxlen=0)
+        elif not self._jobs.running(kind):
+            self._jobs.start(kind, partial(self._finish, work))
+
+    async def _finish(self, work: Work) -> None:
+        try:
+            await finish(work)
+        except Exception as error:
+            self._fail(error)
+
+    def _notes(self, reading: Reading) -> NoteIndex | None:
+        workspace = self._booter.workspace
+        return notes_of(workspace) if workspace and reading.line.is_main else None
 
     def _fail(self, error: Exception) -> None:
         self._warn(f"Recall is not working, and the conversation goes on without it. {cause_of(error)}")

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from onward.core.ledger.gleanings import BLOCK_MESSAGES
 from onward.core.ledger.secrets import Secrets
 from onward.core.log import Branch
-from onward.engine.recall.background import Work
+from onward.engine.recall.batches import Work
 
 _INLINE_MESSAGES = 2_000
 _INLINE_TOKENS = 500_000

@@ -8,14 +8,13 @@ import msgspec
 from onward.core.errors import InputError
 from onward.core.jsontext import Json, to_bytes
 from onward.core.limits import parse_body
-from onward.engine import controls
+from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.manual import Compaction
+from onward.gateway.sessions import OWNER, Sessions
 from onward.gateway.web import figures
 from onward.gateway.web.assets import HEADERS
 from onward.models.http import HttpReply
-from onward.offline import search as originals
-from onward.session.dispatch import Switchboard
+from onward.offline import search
 from onward.store.sessions import find_session, list_sessions
 from onward.threads import in_thread
 
@@ -35,9 +34,9 @@ class Ask(msgspec.Struct, frozen=True):
 
 
 class Api:
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
-        self._store = switchboard.store
+    def __init__(self, sessions: Sessions) -> None:
+        self._open = sessions
+        self._store = sessions.store
 
     async def answer(self, action: str, content: bytes) -> HttpReply:
         try:
@@ -50,37 +49,39 @@ class Api:
     async def _run(self, action: str, ask: Ask) -> object:
         if reader := {"sessions": self._sessions, "search": self._search, "message": self._message}.get(action):
             return await in_thread(reader, ask)
-        if action in ("preview", "compact"):
-            return await self._switchboard.compact(ask.key, Compaction(focus=ask.text, dry_run=action == "preview"))
-        async with self._switchboard.main_line(ask.key) as engine:
-            return _on_session(engine, action, ask)
+        async with self._open.by_key(ask.key) as engine:
+            return await _on_session(engine, action, ask)
 
     def _sessions(self, ask: Ask) -> Json:
         found = [each for each in list_sessions(self._store) if ask.text.casefold() in each.key.casefold()]
         return {"total": len(found), "sessions": found[:_LISTED_SESSIONS]}
 
     def _search(self, ask: Ask) -> Json:
-        with closing(originals.search(self._store, [find_session(self._store, ask.key)], ask.text)) as hits:
+        with closing(search.search(self._store, [find_session(self._store, ask.key)], ask.text)) as hits:
             return {"hits": list(islice(hits, _HITS)), "more": next(hits, None) is not None}
 
     def _message(self, ask: Ask) -> Json:
-        found = originals.Originals(self._store, find_session(self._store, ask.key)).find(ask.text)
+        found = search.Originals(self._store, find_session(self._store, ask.key)).find(ask.text)
         return {"handle": found.handle, "at": found.at, "passages": found.passages, "whole": True}
 
 
-def _on_session(engine: Engine, action: str, ask: Ask) -> object:
+async def _on_session(engine: Engine, action: str, ask: Ask) -> object:
     match action:
         case "session":
-            version = f"{engine.conversation.log.length} {len(engine.housekeeper.jobs)} {len(engine.warnings)}"
-            return {"version": version} | ({} if version == ask.known else figures.overview(engine))
+            length = await engine.history(lambda history: history.log.length)
+            if (version := f"{length} {engine.is_summarising:d} {len(engine.warnings)}") == ask.known:
+                return {"version": version}
+            return {"version": version, "status": await engine.status()} | await engine.history(figures.overview)
         case "checkpoint":
-            return figures.checkpoint_text(engine, ask.id)
+            return await engine.history(lambda history: figures.checkpoint_text(history, ask.id))
         case "messages":
-            return figures.messages(engine, ask.start, ask.end)
+            return await engine.history(lambda history: figures.messages(history, ask.start, ask.end))
+        case "preview" | "compact":
+            return await engine.compact(Compaction(focus=ask.text, dry_run=action == "preview"), OWNER)
         case "pin":
-            return controls.pin(engine, ask.text)
+            return await engine.pin(ask.text)
         case "unpin":
-            return controls.unpin(engine, ask.text)
+            return await engine.unpin(ask.text)
         case "undo":
-            return controls.undo(engine)
+            return await engine.undo()
     raise InputError(f'The page has no call "{action[:40]}".')

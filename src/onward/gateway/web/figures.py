@@ -6,24 +6,23 @@ from collections.abc import Iterator
 from onward.core.entries import Call, Checkpoint, Prune, Reset
 from onward.core.frames import excerpt, handle
 from onward.core.jsontext import Json
+from onward.core.script import Piece, pieces_of
 from onward.core.view import View
-from onward.engine import controls, reports
-from onward.engine.engine import Engine
-from onward.offline.search import Passage, passages_of
+from onward.engine import reports
+from onward.engine.history import History
 
 PAGE_MESSAGES = 30
 _CHART_POINTS = 500
 _PASSAGE_TOKENS = 400
 
 
-def overview(engine: Engine) -> Json:
-    reading, log = controls.current(engine), engine.conversation.log
+def overview(history: History) -> Json:
+    reading, log = history.reading, history.log
     branch, state = reading.view.branch, reading.view.state
     calls = [call for call in log.calls if branch.holds(call.head)]
     marked = [entry for entry in state.rewrites if isinstance(entry, Checkpoint | Reset | Prune)]
     return {
-        "status": controls.status(engine),
-        "filled": reports.breakdown(reading, engine.settings),
+        "filled": reports.breakdown(reading, history.settings),
         "bill": reports.bill(log, reading),
         "calls": len(calls),
         "series": _series(calls),
@@ -35,19 +34,19 @@ def overview(engine: Engine) -> Json:
     }
 
 
-def checkpoint_text(engine: Engine, entry_id: int) -> str:
-    found = (each for each in engine.conversation.log.directives if each.id == entry_id)
+def checkpoint_text(history: History, entry_id: int) -> str:
+    found = (each for each in history.log.directives if each.id == entry_id)
     return next((each.text for each in found if isinstance(each, Checkpoint)), "")
 
 
-def messages(engine: Engine, start: int, end: int) -> list[Json]:
+def messages(history: History, start: int, end: int) -> list[Json]:
     """Return the first page of these messages, as they were received, with long passages shortened."""
-    conversation = engine.conversation
+    ids = history.reading.view.branch.ids
     start, page = max(start, 0), []
-    for position, node in enumerate(conversation.branch.ids[start : max(min(end, start + PAGE_MESSAGES), 0)], start):
-        whole, name = passages_of(conversation.stored(node)), handle(position)
-        short = [Passage(each.speaker, excerpt(each.text, _PASSAGE_TOKENS, name)) for each in whole]
-        page.append({"handle": name, "at": conversation.log.nodes[node].at, "passages": short, "whole": short == whole})
+    for position, node in enumerate(ids[start : max(min(end, start + PAGE_MESSAGES), 0)], start):
+        whole, name = pieces_of(history.stored(node)), handle(position)
+        short = [Piece(each.speaker, excerpt(each.text, _PASSAGE_TOKENS, name)) for each in whole]
+        page.append({"handle": name, "at": history.log.nodes[node].at, "passages": short, "whole": short == whole})
     return page
 
 

@@ -1,6 +1,5 @@
 """Replaying a transcript under each strategy, and pricing one cycle each way."""
 
-import asyncio
 from typing import Any
 
 from msgspec import Struct
@@ -9,10 +8,11 @@ from onward.config import AgentSettings, Config
 from onward.core.budget import DEFAULT_AIM_TOKENS
 from onward.core.errors import InputError, SummaryError
 from onward.core.usage import Usage
-from onward.engine.manual import Compaction
+from onward.engine.compaction import Compaction
 from onward.models.catalog import Model
 from onward.models.resolver import Resolver
 from onward.offline.replay.cache import Cache
+from onward.offline.replay.clock import run_simulated
 from onward.offline.replay.player import player
 from onward.offline.replay.scenario import Scenario
 from onward.offline.replay.score import Result, Scorer
@@ -62,19 +62,17 @@ class Comparison(Struct, frozen=True, kw_only=True, rename="camel"):
     costs_are_simulated: bool = True
 
 
-async def compare(
-    transcript: Transcript, config: Config, agent: str, model: str | None, window: int | None
-) -> Comparison:
+def compare(transcript: Transcript, config: Config, agent: str, model: str | None, window: int | None) -> Comparison:
     settings = config.agent(agent)
     scenario = Scenario.of(transcript, _priced_model(Resolver(config, settings), model, transcript.model))
     plain = Config(models=config.models)
     uncut, usages = uncompacted(scenario)
     results = [uncut]
     for strategy in ("window", "economy"):
-        results.append(await play(strategy, scenario, plain, agent, with_compaction(window, strategy=strategy)))
+        results.append(play(strategy, scenario, plain, agent, with_compaction(window, strategy=strategy)))
     if config.session != plain.session or settings.model_fields_set - {"model", "models"}:
         own = settings.model_copy(update={"context_tokens": window or settings.context_tokens})
-        results.append(await play("your configuration", scenario, config, agent, own))
+        results.append(play("your configuration", scenario, config, agent, own))
     aim = min(window or DEFAULT_AIM_TOKENS, scenario.model.window or DEFAULT_AIM_TOKENS)
     full = max(sum(usage.input_tokens <= aim * _FULL_SHARE for usage in usages), 1)
     return Comparison(
@@ -84,7 +82,7 @@ async def compare(
         assumed_tokens=scenario.assumed_tokens,
         is_timed=scenario.is_timed,
         strategies=results,
-        cycles=await _cycles(scenario, plain, settings, window, full),
+        cycles=run_simulated(_cycles(scenario, plain, settings, window, full)),
         check=_check(scenario, usages),
     )
 
@@ -97,9 +95,12 @@ def uncompacted(scenario: Scenario) -> tuple[Result, list[Usage]]:
     return scorer.finish(), usages
 
 
-async def play(name: str, scenario: Scenario, config: Config, agent: str, settings: AgentSettings) -> Result:
-    async with player(name, scenario, config, agent, settings) as playing:
-        return await playing.play(scenario.steps)
+def play(name: str, scenario: Scenario, config: Config, agent: str, settings: AgentSettings) -> Result:
+    async def through() -> Result:
+        async with player(name, scenario, config, agent, settings) as playing:
+            return await playing.play(scenario.steps)
+
+    return run_simulated(through())
 
 
 def with_compaction(window: int | None, **compaction: Any) -> AgentSettings:
@@ -120,10 +121,11 @@ async def _cycles(
             async with player(kind, scenario, config, "replay", settings) as playing:
                 # The second of two calls shows that the cache is live.
                 await playing.play(scenario.steps[max(steps - 2, 0) : steps])
-                cutting = asyncio.create_task(playing.engine.manual.compact(Compaction(resets="reset" in kind)))
-                while not cutting.done():
-                    await playing.drain()
-            if not isinstance(cutting.exception(), SummaryError) and (report := cutting.result()).compacted:
+                try:
+                    report = await playing.engine.compact(Compaction(resets="reset" in kind))
+                except SummaryError:
+                    continue
+            if report.compacted:
                 cycles[kind, report.model] = Cycle(
                     kind=kind,
                     model=report.model,

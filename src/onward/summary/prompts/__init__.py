@@ -13,6 +13,7 @@ from onward.core.entries import Answer
 from onward.core.errors import SummaryError
 from onward.core.frames import frame
 from onward.core.notes import read_claim
+from onward.models.http import Wanted
 
 Form = Literal["summary", "handover", "notes"]
 
@@ -58,20 +59,29 @@ class Guidance(Struct, frozen=True, kw_only=True):
         asked = "agent-focus" if self.form == "handover" else "focus"
         return f"{form}\n\n{prompt(asked, focus=self.focus)}"
 
-    def task(self, names: list[str], max_tokens: int) -> str:
-        """Write the instruction that ends every call. A second, `shorter` attempt is asked for half as much."""
+    def wanted(self, names: list[str], max_tokens: int) -> Wanted:
+        """Say how much a task asks for. A second, `shorter` attempt is asked for half as much."""
         shrink = 2 if "shorter" in names else 1
-        notes = [prompt("sourced-notes" if self.wants_sources else "notes")] * self._wants_notes
+        words = 0 if self.form == "notes" else max(int(max_tokens // shrink * _WORDS_PER_TOKEN), 15)
+        notes = max(self.notes_tokens // _TOKENS_PER_NOTE // shrink, 3) if self._wants_notes else 0
+        return Wanted(words, notes, self.wants_sources)
+
+    def task(self, names: list[str], max_tokens: int) -> str:
+        """Write the instruction that ends every call."""
+        wanted, notes = self.wanted(names, max_tokens), prompt("sourced-notes" if self.wants_sources else "notes")
         if self.form == "notes":
             opening = " ".join(prompt(name) for name in (*names, "flush") if name in ("pause", "shorter", "flush"))
-            return "\n\n".join([f"{opening}\n{notes[0]}", *self._noting(shrink)])
-        opening = " ".join(map(prompt, names + ["handover"] * (self.form == "handover")))
-        answer = [prompt("answer", words=max(int(max_tokens // shrink * _WORDS_PER_TOKEN), 15))]
-        # Notes come first: a small model that meets the rules first puts its facts there.
-        answer += [*notes, prompt("summary", points=max(max_tokens // _TOKENS_PER_POINT, 3))]
-        answer += [prompt("withdrawn")] * self.has_rules
+            return "\n\n".join([f"{opening}\n{notes}", *self._noting(wanted)])
+        opening = " ".join(map(prompt, [*names, "handover"] if self.form == "handover" else names))
+        answer = [prompt("answer", words=wanted.summary_words)]
+        if wanted.notes:
+            answer.append(notes)  # These come first: a small model that meets the rules first puts its facts there.
+        answer.append(prompt("summary", points=max(max_tokens // _TOKENS_PER_POINT, 3)))
+        if self.has_rules:
+            answer.append(prompt("withdrawn"))
         # Small models follow what they read last, so the user's guidance ends the prompt.
-        return "\n\n".join([opening, "\n".join(answer), *self._noting(shrink), self.text(max_tokens // shrink)])
+        guidance = self.text(max_tokens // 2 if "shorter" in names else max_tokens)
+        return "\n\n".join([opening, "\n".join(answer), *self._noting(wanted), guidance])
 
     def read(self, text: str, max_tokens: int) -> Answer:
         answer = read_notes(text) if self.form == "notes" else read_answer(text, max_tokens)
@@ -90,10 +100,10 @@ class Guidance(Struct, frozen=True, kw_only=True):
     def _wants_notes(self) -> bool:
         return self.notes_tokens > 0
 
-    def _noting(self, shrink: int) -> list[str]:
-        if not self._wants_notes:
+    def _noting(self, wanted: Wanted) -> list[str]:
+        if not wanted.notes:
             return []
         saved = [prompt("saved", words=frame("quote", self.saved_until))] if self.saved_until else []
         what = prompt("own-noting", prompt=self.notes_prompt) if self.notes_prompt else prompt("noting")
-        few = prompt("few-notes", points=max(self.notes_tokens // _TOKENS_PER_NOTE // shrink, 3))
+        few = prompt("few-notes", points=wanted.notes)
         return [*saved, what, f"{few} {prompt('sources')}" if self.wants_sources else few]
