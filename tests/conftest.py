@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import sqlite3
@@ -35,6 +36,7 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each command would compile Onward anew.
     monkeypatch.setenv("ONWARD_HOME", str(tmp_path / "home"))
     resolve = socket.getaddrinfo
 
@@ -80,6 +82,10 @@ def on_postgres(cluster, monkeypatch):
     yield
     for database in opened:
         database.close()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The frameworks import so much that each full collection would take a good part of a second.
 
 
 def pytest_terminal_summary(terminalreporter):

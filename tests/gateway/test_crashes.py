@@ -181,7 +181,7 @@ def test_a_locked_database_is_reported_and_sends_nothing(home, provider):
         client.post(gateway)
         other.execute("BEGIN IMMEDIATE")
         refused = [client.post(gateway, text) for text in ("Hello", "/new", "Hello again")]
-        assert [(each.status_code, "locked" in each.text) for each in refused] == [(500, True)] * 3
+        assert [(each.status_code, "locked" in each.text) for each in refused] == [(503, True)] * 3
         assert len(provider.calls) == 1
         other.rollback()
         client.post(gateway)

@@ -9,6 +9,7 @@ import time
 
 from onward.cli.gateway import gateway
 from onward.gateway.runtime import read_runtime
+from onward.store import sqlite
 
 # A fork of a process that has done the imports starts ten times as fast.
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -56,5 +57,5 @@ def _serve(home, upstream, fatal_point, count):
         reach("sync")
 
     earlier = read_runtime()
-    sqlite3.connect, os.fsync = traced, synced
+    sqlite3.connect, os.fsync, sqlite.PATIENCE_SECONDS = traced, synced, 0.5
     gateway(port=0, upstream=upstream)

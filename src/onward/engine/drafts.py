@@ -12,7 +12,7 @@ from onward.core.errors import cause_of
 from onward.core.view import View
 from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.flush import Flusher, FlushError
-from onward.engine.jobs import Job, Jobs
+from onward.engine.jobs import SUMMARY, Job, Jobs
 from onward.engine.orders import RECENT_DRAFTS
 from onward.engine.records import Records
 from onward.engine.steps import Steps
@@ -21,7 +21,6 @@ from onward.store.leases import Lease, LeaseLostError
 from onward.summary.order import NoSummaryError, Order
 from onward.summary.writer import Writer
 
-SUMMARY = "summary"
 _LONGEST_HOLD_SECONDS = 2
 
 

@@ -20,7 +20,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -40,12 +39,12 @@ from onward.core.pruning import PruningPolicy
 from onward.engine import controls, reports
 from onward.engine.boot import Booter
 from onward.engine.compaction import Compaction, Compactor
-from onward.engine.drafts import SUMMARY, Drafts
+from onward.engine.drafts import Drafts
 from onward.engine.events import Events, Listener, Waiting
-from onward.engine.flush import FLUSH, Flusher
+from onward.engine.flush import Flusher
 from onward.engine.flush_schedule import FlushSchedule
 from onward.engine.history import MAIN, History, Overview, Scope
-from onward.engine.jobs import Job, Jobs
+from onward.engine.jobs import FLUSH, SUMMARY, Job, Jobs
 from onward.engine.measure import Meter, Reading
 from onward.engine.pruning import Pruner
 from onward.engine.recall.recaller import Recaller
@@ -197,21 +196,18 @@ class Engine:
         return replace(retry, request=request, attempt=turn.attempt + 1) if retry else None
 
     async def _shrunk(self, turn: Turn, fault: Fault) -> Turn | None:
-        """Try again under a copy of the limits, so that other requests are spared a guess that does not help."""
-        limits = turn.request.access.limits_of(turn.request.access.model)
-        guess, has_helped = copy(limits), False
-        guess.learn(fault, turn.size_bytes, turn.media)
-        request = replace(turn.request, access=replace(turn.request.access, guess=guess))
-        try:
-            if fault.input_tokens:
-                await self._steps.run(self._turns.record_rejection, turn, fault.input_tokens)
-            if not (retry := await self.prepare(request)).is_smaller_than(turn):
-                guess.ceiling = turn.tokens * _GUESSED_PERCENT // 100
-                retry = await self.prepare(request)
-            has_helped = retry.is_smaller_than(turn)
-        finally:
-            limits.adopt(guess, with_guesses=has_helped)
-        return retry if has_helped else None
+        """Try again with a guess at the limits, which other requests are spared unless it helps."""
+        access = turn.request.access
+        limits = access.limits_of(access.model)
+        guess = limits.learn_facts(fault, turn.size_bytes, turn.media)
+        if fault.input_tokens:
+            await self._steps.run(self._turns.record_rejection, turn, fault.input_tokens)
+        for tried in (guess, guess._replace(ceiling=turn.tokens * _GUESSED_PERCENT // 100)):
+            retry = await self.prepare(replace(turn.request, access=replace(access, guess=tried)))
+            if retry.is_smaller_than(turn):
+                limits.adopt(tried)
+                return retry
+        return None
 
     async def _discover(self, access: Access) -> None:
         """Ask the model's server for its limits, if that is due."""

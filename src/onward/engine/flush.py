@@ -13,16 +13,14 @@ from onward.core.notes import read_claim, vetted
 from onward.core.plan import plan_flush
 from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.boot import Booter
-from onward.engine.jobs import Job, Jobs
+from onward.engine.jobs import FLUSH, SUMMARY, Job, Jobs
 from onward.engine.records import Records
 from onward.engine.steps import Steps
 from onward.history.journal import Journal
 from onward.summary.order import NoSummaryError, Order, Written
 from onward.summary.writer import Writer
-from onward.threads import in_thread
+from onward.threads import in_thread, result_of
 from onward.workspace.diary import append_notes
-
-FLUSH = "flush"
 
 
 class FlushError(SummaryError):
@@ -48,9 +46,24 @@ class Flusher:
     def is_backing_off(self) -> bool:
         return bool(self._flushes.failures) and is_too_soon(self._flushes.failures[-1], self._journal.clock())
 
-    def start(self, order: Order, *, asked: bool, on_end: Callable[[], None] | None = None) -> Job[int]:
-        """Flush up to the order's cut, and then run the step `on_end`. The job returns how many notes were new."""
-        return self._jobs.start(FLUSH, partial(self._run, order, asked, on_end))
+    def start(self, order: Order, *, asked: bool) -> Job[int]:
+        """Flush up to the order's cut. The job returns how many notes were new."""
+        return self._jobs.start(FLUSH, partial(self._run, order, asked))
+
+    def schedule(self, order: Order, on_end: Callable[[], None], *, asked: bool) -> Job[int]:
+        """Do as `start` does, after any summary under way that takes notes in the same call. Then run a step."""
+        noting = (job for job in self._jobs.running(SUMMARY) if job.subject.notes_tokens)
+        earlier = [job for job in noting if job.subject.handover or self._writer.flushes_with_summary(job.subject)]
+
+        async def run() -> int:
+            for job in earlier:
+                await result_of(job.ended)
+            try:
+                return await self._run(order, asked)
+            finally:
+                await self._step(on_end)
+
+        return self._jobs.start(FLUSH, run)
 
     async def note(self, notes: list[str]) -> int:
         """Save an agent's own notes, and return how many were new."""
@@ -90,7 +103,7 @@ class Flusher:
         async with self._lock, self._records.leased(FLUSH):
             yield
 
-    async def _run(self, order: Order, asked: bool, on_end: Callable[[], None] | None) -> int:
+    async def _run(self, order: Order, asked: bool) -> int:
         try:
             async with self._turn():
                 return await self._flush(order, order.plan.cut, asked=asked)
@@ -99,9 +112,6 @@ class Flusher:
                 with suppress(OnwardError):
                     error = await self._failure(cause_of(error))
             raise error
-        finally:
-            if on_end:
-                await self._step(on_end)
 
     def _with_notes(self, order: Order) -> Order:
         """Ask for notes too, if the messages that the call will see are the next that need them."""

@@ -10,8 +10,8 @@ from onward.core.log import Branch
 from onward.core.message import Message
 from onward.core.plan import plan_flush
 from onward.engine.boot import Booter
-from onward.engine.flush import FLUSH, Flusher
-from onward.engine.jobs import Job, Jobs
+from onward.engine.flush import Flusher
+from onward.engine.jobs import FLUSH, Job, Jobs
 from onward.engine.measure import Reading
 from onward.engine.orders import order_for
 from onward.engine.resets import expired_end
@@ -56,7 +56,7 @@ class FlushSchedule:
         if not self._booter.flushes or (flushes.end(view.branch) >= end and not flushes.unsaved):
             return None
         plan = plan_flush(view.branch, view.gleaner, view.state.floor, end, view.state.basis)
-        return self._flusher.start(order_for(self._journal, reading, plan), asked=asked, on_end=self._retry_later)
+        return self._flusher.schedule(order_for(self._journal, reading, plan), self._retry_later, asked=asked)
 
     def arrive(self, reading: Reading) -> None:
         """Take note of a request. If a pause went unnoticed, as when no process was running, its flush is owed."""
@@ -124,4 +124,4 @@ class FlushSchedule:
                 branch.messages.places[:start] = [_UNREAD] * start
                 plan = plan_flush(branch, Gleaner(), start, len(branch), 0)
                 order = Order(plan=plan, access=reading.access, notes_tokens=reading.budget.notes_tokens)
-                self._flusher.start(order, asked=asked, on_end=self._retry_later)
+                self._flusher.schedule(order, self._retry_later, asked=asked)

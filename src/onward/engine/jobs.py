@@ -12,6 +12,8 @@ from onward.engine.steps import Steps
 
 T = TypeVar("T")
 
+SUMMARY, FLUSH = "summary", "flush"
+
 
 class Job(Generic[T]):
     """One task. `subject` is whatever its starter needs to know it by, and one that `is_awaited` reports no error."""

@@ -159,7 +159,7 @@ class Meter:
 
     def read(self, line: Line, access: Access, exact: Budget | None = None) -> Reading:
         """Measure a line as it stands, against the model's budget or an `exact` one."""
-        model, limits = access.model, access.limits_of(access.model)
+        model, limits = access.model, access.limits
         envelope, traits = line.envelope, model.traits
         audience = Audience(
             writer=envelope.wire, binds_thinking=traits.binds_thinking, media_tokens=traits.media_tokens

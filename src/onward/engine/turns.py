@@ -11,9 +11,8 @@ from onward.core.message import Message
 from onward.core.usage import Usage
 from onward.engine.boot import Booter
 from onward.engine.compaction import Compactor
-from onward.engine.drafts import SUMMARY
 from onward.engine.flush_schedule import FlushSchedule
-from onward.engine.jobs import Job, Jobs
+from onward.engine.jobs import SUMMARY, Job, Jobs
 from onward.engine.loop_guard import LoopGuard
 from onward.engine.measure import Meter, Reading
 from onward.engine.pruning import Pruner

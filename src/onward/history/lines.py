@@ -77,6 +77,7 @@ class Lines:
         line = self._lines.get(self.main_line.root)
         if line is None or not line.is_main or (self._may_lag and not line.branch.holds(self.main_line.head)):
             line = self._lines[self.main_line.root] = self._stored_line(self.main_line.head)
+        self._may_lag = False
         if typed := typed_after(self.log, line.branch.head):
             line.branch.pending = typed
         return line

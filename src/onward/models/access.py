@@ -1,6 +1,7 @@
 """How a request reaches its model, and what may be spent on its behalf."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from onward.models.catalog import Model
 from onward.models.http import Endpoint, origin
 from onward.models.requests import cold_request
 from onward.models.resolver import Target
-from onward.models.server import Limits, Servers
+from onward.models.server import Guess, Limits, Servers
 from onward.wire.base import Wire
 
 _PROBE_SECONDS = 60
@@ -34,7 +35,7 @@ class Grant(NamedTuple):
 class Access(Struct, frozen=True, kw_only=True):
     """A conversation's model, and its `endpoint` with the client's credential if Onward has that.
 
-    `server` is where the conversation is known to go. A `guess` replaces the model's limits while a retry tries it.
+    `server` is where the conversation is known to go. A `guess` stays here until it has helped a retry.
     """
 
     model: Model
@@ -42,14 +43,20 @@ class Access(Struct, frozen=True, kw_only=True):
     endpoint: Endpoint | None
     server: str
     grant: Grant
-    guess: Limits | None = None
+    guess: Guess | None = None
 
     @property
     def own(self) -> Target | None:
         return Target(model=self.model, endpoint=self.endpoint) if self.endpoint else None
 
+    @property
+    def limits(self) -> Limits:
+        """The model's limits for this request: with a guess, a private copy."""
+        limits = self.limits_of(self.model)
+        return replace(limits, **self.guess._asdict()) if self.guess else limits
+
     def limits_of(self, model: Model) -> Limits:
-        return self.guess if self.guess and model.key == self.model.key else self.grant.servers.limits(model)
+        return self.grant.servers.limits(model)
 
 
 class Credential:

@@ -5,7 +5,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from onward.core.jsontext import to_bytes
@@ -25,6 +25,14 @@ _LOAD_SECONDS = 300
 _LOADING = 503
 _SMALLEST_WINDOW_TOKENS = 2_000
 _FULL_WINDOW_STOPS = ("model_context_window_exceeded", "model_length")
+
+
+class Guess(NamedTuple):
+    """The limits that a server seldom states, so that a retry must try them out."""
+
+    ceiling: int | None
+    body_bytes: int
+    media_count: int | None
 
 
 @dataclass
@@ -72,10 +80,16 @@ class Limits:
         else:
             self.body_bytes = sent_bytes - 1
 
-    def adopt(self, tried: "Limits", *, with_guesses: bool) -> None:
-        """Take over what a copy has learned: what the server stated, and perhaps what was only guessed."""
-        guesses = {"ceiling", "media_count"} if tried.body_bytes_known else {"ceiling", "media_count", "body_bytes"}
-        vars(self).update({name: value for name, value in vars(tried).items() if with_guesses or name not in guesses})
+    def learn_facts(self, fault: Fault, sent_bytes: int, sent_media: int) -> Guess:
+        """Learn what a rejection states, and return what it only suggests."""
+        before = Guess(self.ceiling, self.body_bytes, self.media_count)
+        self.learn(fault, sent_bytes, sent_media)
+        guess = Guess(self.ceiling, self.body_bytes, self.media_count)
+        self.adopt(before._replace(body_bytes=self.body_bytes) if fault.limit and self.body_bytes_known else before)
+        return guess
+
+    def adopt(self, guess: Guess) -> None:
+        self.ceiling, self.body_bytes, self.media_count = guess
 
     def observe(self, reply: Reply, sent_tokens: int) -> None:
         """Learn from a reply that ran into the window, which some servers report with no error."""

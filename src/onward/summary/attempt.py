@@ -32,6 +32,7 @@ class Attempt:
     settings: CompactionSettings
     target: Target
     limits: Limits
+    guessed_ceiling: int | None
     plan: Plan
     guidance: Guidance
     notes_from: int
@@ -44,7 +45,7 @@ class Attempt:
 
     @property
     def window(self) -> int:
-        known = (self.limits.largest_request(self.target.model), self.limits.ceiling)
+        known = (self.limits.largest_request(self.target.model), self.guessed_ceiling or self.limits.ceiling)
         return min(filter(None, known), default=ASSUMED_WINDOW_TOKENS)
 
     @property

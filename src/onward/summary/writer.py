@@ -173,11 +173,13 @@ class Writer:
             notes_prompt=(self._settings.memory_flush.prompt or "").strip(),
             saved_until=landmark(plan.branch.messages[seen_from:], start - seen_from) if start > plan.floor else "",
         )
+        is_own = target.model.key == order.access.model.key
         attempt = Attempt(
             records=self._records,
             settings=self._settings,
             target=target,
             limits=order.access.limits_of(target.model),
+            guessed_ceiling=order.access.limits.ceiling if order.access.guess and is_own else None,
             plan=plan,
             guidance=guidance,
             notes_from=start,
