@@ -15,6 +15,7 @@ from aiohttp import web
 import onward
 from onward.store import sqlite
 from tests.cli.test_cli import onward as run
+from tests.gateway.chatting import Chat
 from tests.gateway.conftest import serve, server  # noqa: F401
 from tests.support import CHAT, PATHS, Talk, prose
 
@@ -91,6 +92,15 @@ def test_a_stream_flows_to_its_end_while_the_store_stands_still(serve, server, o
     assert Talk.http.get(f"{gateway.url}/healthz").status_code == 200
     with onward.Session("agent:main:ada", config=config) as session:
         assert session.expand("m2")["content"] == "One two"
+
+
+def test_an_unnamed_chat_keeps_its_session_if_a_stream_ends_before_it_is_logged(serve, provider, monkeypatch):  # noqa: F811
+    save = onward.Store.save_listing
+    monkeypatch.setattr(onward.Store, "save_listing", lambda *arguments: time.sleep(0.4) or save(*arguments))
+    chat = Chat(serve(upstream=provider.url), streamed=True)
+    for text in ("My door code is 4471.", "Thank you."):
+        chat.say(text)
+    assert len(json.loads(run("sessions", "--json").stdout)["sessions"]) == 1
 
 
 def test_a_store_that_stays_locked_gives_a_503_that_the_sdk_retries(serve, provider, home, monkeypatch):  # noqa: F811

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from math import inf
-from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from onward.core.errors import InputError
@@ -28,11 +29,20 @@ class Workers:
     """Daemon threads that start when needed and end when idle.
 
     The standard pool would hold up the exit for a slow call, and refuses work once the main thread has ended.
+    Threads that compute only slow each other down, so work has `turn_seconds` to itself before the next begins.
     """
 
-    def __init__(self, most: float = inf) -> None:
+    def __init__(self, most: float = inf, turn_seconds: float = 0) -> None:
         self._most = most
-        self._process_id = 0
+        self._turn_seconds = turn_seconds
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process_id = os.getpid()
+        self._changed = threading.Condition()
+        self._queue: deque[Work] = deque()
+        self._count = self._idle = 0
+        self._turn_ends_at = 0.0
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         future, work = as_work(function, *arguments)
@@ -43,26 +53,47 @@ class Workers:
         if worker := simulated_worker.get():
             worker(work)
             return
-        with _starting:
-            if self._process_id != os.getpid():  # A forked child inherits no threads.
-                self._process_id, self._queue, self._count, self._spare = os.getpid(), SimpleQueue[Work](), 0, 0
-            if self._spare <= 0 and self._count < self._most:
+        if self._process_id != os.getpid():
+            self._reset()  # A forked child inherits no threads.
+        with self._changed:
+            self._queue.append(work)
+            self._call_worker()
+            if self._count:
+                return
+            self._queue.pop()
+        work()  # No thread could be started.
+
+    def _call_worker(self) -> None:
+        if self._idle:
+            self._changed.notify()
+        elif self._count < self._most:
+            with suppress(RuntimeError):  # The system has no more threads, so those that exist must do.
                 threading.Thread(target=self._serve, name="onward-worker", daemon=True).start()
-                self._count, self._spare = self._count + 1, self._spare + 1
-            self._spare -= 1
-        self._queue.put(work)
+                self._count += 1
 
     def _serve(self) -> None:
-        while True:
-            try:
-                self._queue.get(timeout=_IDLE_SECONDS)()
-                with _starting:
-                    self._spare += 1
-            except Empty:
-                with _starting:
-                    if self._spare > 0:
-                        self._count, self._spare = self._count - 1, self._spare - 1
-                        return
+        ends_at = None
+        while taken := self._take(ends_at):
+            work, ends_at = taken
+            work()
+            del work, taken
+
+    def _take(self, own_turn_ends_at: float | None) -> tuple[Work, float] | None:
+        """Return the next work and the end of its turn, or None if this worker is no longer needed."""
+        with self._changed:
+            if self._turn_ends_at == own_turn_ends_at:
+                self._turn_ends_at = 0
+            while not self._queue or monotonic() < self._turn_ends_at:
+                had_work, self._idle = bool(self._queue), self._idle + 1
+                is_called = self._changed.wait(self._turn_ends_at - monotonic() if had_work else _IDLE_SECONDS)
+                self._idle -= 1
+                if not (is_called or had_work or self._queue):
+                    self._count -= 1
+                    return None
+            work, self._turn_ends_at = self._queue.popleft(), monotonic() + self._turn_seconds
+            if self._queue:
+                self._call_worker()
+            return work, self._turn_ends_at
 
 
 def as_work(function: Callable[..., T], *arguments: Any) -> tuple[Future[T], Work]:

@@ -12,9 +12,9 @@ from onward.core.errors import cause_of
 from onward.core.view import View
 from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.flush import Flusher, FlushError
+from onward.engine.job_store import JobStore
 from onward.engine.jobs import SUMMARY, Job, Jobs
 from onward.engine.orders import RECENT_DRAFTS
-from onward.engine.records import Records
 from onward.engine.steps import Steps
 from onward.history.journal import Journal
 from onward.store.leases import Lease, LeaseLostError
@@ -28,12 +28,12 @@ class Drafts:
     """The plain methods belong in a step, and the async ones are the job."""
 
     def __init__(
-        self, journal: Journal, steps: Steps, jobs: Jobs, records: Records, writer: Writer, flusher: Flusher
+        self, journal: Journal, steps: Steps, jobs: Jobs, job_store: JobStore, writer: Writer, flusher: Flusher
     ) -> None:
         self._journal = journal
         self._step = steps.run
         self._jobs = jobs
-        self._records = records
+        self._job_store = job_store
         self._writer = writer
         self._flusher = flusher
 
@@ -78,7 +78,7 @@ class Drafts:
         """Pay for a summary, unless another process has written it, or failed to, after the entry `since`."""
         while True:
             with suppress(LeaseLostError):
-                async with self._records.leased(f"summary {order.plan.branch.ids[0]}") as lease:
+                async with self._job_store.leased(f"summary {order.plan.branch.ids[0]}") as lease:
                     return await self._step(self._written_meanwhile, order, since) or await self._save(order, lease)
 
     def _written_meanwhile(self, order: Order, since: int) -> Draft | None:
@@ -96,7 +96,7 @@ class Drafts:
 
     async def _save(self, order: Order, lease: Lease) -> Draft:
         try:
-            return await self._records.save(await self._write(order), lease)
+            return await self._job_store.save(await self._write(order), lease)
         except NoSummaryError as error:
             await self._step(self.fail, error.cause, error.wait_seconds)
             raise
@@ -117,7 +117,7 @@ class Drafts:
             except FlushError as error:
                 if order.is_manual:
                     raise
-                self._records.warn(f"The session is summarised instead of reset. {error}")
+                self._job_store.warn(f"The session is summarised instead of reset. {error}")
         if self._writer.flushes_with_summary(plain):
             return await flusher.summarise_and_flush(plain)
         flush = flusher.start(plain, asked=order.is_manual)

@@ -6,10 +6,10 @@ There is no current line, model or credential: a `Request` brings its `Access`, 
 
 Who changes it. Only a step does: an ordinary function that may use the store and never awaits. `Steps` runs them one
 at a time on the store's worker threads, so a slow store or a long history never holds up an event loop. A `Reading`
-is true only within its step, and does not leave it.
+is true only within its step, and does not leave it. `history_now` takes the same lock, on its caller's thread.
 
 The background. A step that wants a summary, a flush or an index asks `Jobs`, whose tasks run on the caller's event
-loop. A job gets all that it needs in its `Order`. It calls models with no lock held, and takes steps to save results.
+loop. A job gets all that it needs in its `Order`. It calls models outside any step, and takes steps to save results.
 
 A turn is `prepare`, the provider's call, and `record`. `turns.py` has their steps.
 """
@@ -43,14 +43,14 @@ from onward.engine.drafts import Drafts
 from onward.engine.events import Events, Listener, Waiting
 from onward.engine.flush import Flusher
 from onward.engine.flush_schedule import FlushSchedule
-from onward.engine.history import MAIN, History, Overview, Scope
+from onward.engine.job_store import JobStore
 from onward.engine.jobs import FLUSH, SUMMARY, Job, Jobs
 from onward.engine.measure import Meter, Reading
 from onward.engine.pruning import Pruner
 from onward.engine.recall.recaller import Recaller
-from onward.engine.records import Records
 from onward.engine.reports import Bill, Breakdown, Report, Status
 from onward.engine.resets import TimedResets
+from onward.engine.scope import MAIN, History, Overview, Scope
 from onward.engine.steps import Steps
 from onward.engine.turn import Turn
 from onward.engine.turns import Turns
@@ -117,10 +117,10 @@ class Engine:
         self._lines = lines = Lines(journal, self.access)
         self._booter = booter = Booter(lines, settings, allows_workspace, is_local=session.program == TERMINAL_CHAT)
         self._meter = meter = Meter(journal, settings, booter)
-        records = Records(journal, steps, jobs, events)
-        writer = Writer(settings, self._resolver, records, clock, summariser, summary_models)
-        self._flusher = flusher = Flusher(journal, steps, jobs, records, writer, booter)
-        self._drafts = Drafts(journal, steps, jobs, records, writer, flusher)
+        job_store = JobStore(journal, steps, jobs, events)
+        writer = Writer(settings, self._resolver, job_store, clock, summariser, summary_models)
+        self._flusher = flusher = Flusher(journal, steps, jobs, job_store, writer, booter)
+        self._drafts = Drafts(journal, steps, jobs, job_store, writer, flusher)
         self._compactor = Compactor(journal, settings.compaction, meter, self._drafts, writer, warn)
         self._pruner = Pruner(journal, settings, meter, pruning)
         self._recaller = Recaller(journal, settings.recall, meter, booter, steps, jobs, warn)
@@ -403,11 +403,11 @@ class Engine:
     async def close(self, *, wait: bool, flush_seconds: float | None = None) -> None:
         """Stop all work, first letting it finish if `wait`. With `flush_seconds`, flush and wait so long for that."""
         try:
-            await self._steps.drained()
             if flush_seconds is not None:
-                self.leave()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(flush_seconds):
+                        await self._steps.drained()
+                        self.leave()
                         await self._steps.drained()
                         await self._jobs.wait(FLUSH)
             if wait:

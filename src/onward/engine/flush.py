@@ -13,8 +13,8 @@ from onward.core.notes import read_claim, vetted
 from onward.core.plan import plan_flush
 from onward.engine.backoff import is_too_soon, next_failure
 from onward.engine.boot import Booter
+from onward.engine.job_store import JobStore
 from onward.engine.jobs import FLUSH, SUMMARY, Job, Jobs
-from onward.engine.records import Records
 from onward.engine.steps import Steps
 from onward.history.journal import Journal
 from onward.summary.order import NoSummaryError, Order, Written
@@ -32,13 +32,13 @@ class Flusher:
     """One flush runs at a time, from wherever the last one ended, so that each message is covered once."""
 
     def __init__(
-        self, journal: Journal, steps: Steps, jobs: Jobs, records: Records, writer: Writer, booter: Booter
+        self, journal: Journal, steps: Steps, jobs: Jobs, job_store: JobStore, writer: Writer, booter: Booter
     ) -> None:
         self._journal = journal
         self._flushes = journal.log.flushes
         self._step = steps.run
         self._jobs = jobs
-        self._records = records
+        self._job_store = job_store
         self._writer = writer
         self._booter = booter
         self._lock = asyncio.Lock()
@@ -76,7 +76,7 @@ class Flusher:
             try:
                 await self._flush(order, order.plan.start, asked=False)
             except FlushError as error:
-                self._records.warn(str(error))
+                self._job_store.warn(str(error))
             try:
                 written = await self._writer.write(await self._step(self._with_notes, order))
             except NoSummaryError as error:
@@ -86,7 +86,7 @@ class Flusher:
                 await self._keep(order, written)
                 await self._flush(order, order.plan.cut, asked=False)
             except FlushError as error:
-                self._records.warn(str(error))
+                self._job_store.warn(str(error))
             return written.draft
 
     async def hand_over(self, order: Order) -> Draft:
@@ -100,7 +100,7 @@ class Flusher:
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
-        async with self._lock, self._records.leased(FLUSH):
+        async with self._lock, self._job_store.leased(FLUSH):
             yield
 
     async def _run(self, order: Order, asked: bool) -> int:
@@ -142,7 +142,9 @@ class Flusher:
         plan = order.plan
         end = max(plan.branch.end_of(written.draft.anchor), plan.cut)
         notes = await in_thread(vetted, [*map(read_claim, written.notes)], plan.gleaner, plan.branch, end)
-        await self._records.save(Flush(anchor=plan.branch.ids[end - 1], notes=tuple(notes)), self._records.lease(FLUSH))
+        await self._job_store.save(
+            Flush(anchor=plan.branch.ids[end - 1], notes=tuple(notes)), self._job_store.lease(FLUSH)
+        )
         return await self._save()
 
     async def _save(self) -> int:

@@ -1,4 +1,7 @@
-"""Steps: the only way in which a session's state is read or changed."""
+"""Steps: the only way in which a session's state is changed.
+
+It is read in steps too, except for `Engine.overview` and for what the log holds already, which never changes.
+"""
 
 import asyncio
 import threading

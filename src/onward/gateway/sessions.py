@@ -8,7 +8,7 @@ from onward.config import Config
 from onward.core.errors import InputError
 from onward.core.jsontext import Json
 from onward.engine.engine import Engine
-from onward.engine.history import Scope
+from onward.engine.scope import Scope
 from onward.gateway.body_cache import BodyCache
 from onward.session.commands import Outcome
 from onward.session.dispatch import Dispatcher

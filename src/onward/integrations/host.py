@@ -13,7 +13,7 @@ from onward.core.keys import is_random, key_prefix
 from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
 from onward.engine.engine import Engine
-from onward.engine.history import MAIN
+from onward.engine.scope import MAIN
 from onward.history.request import Sender
 from onward.integrations.crossing import CrossingTransport
 from onward.integrations.sdk import http_client, is_async, rerouted
@@ -139,7 +139,9 @@ class _Router:
             # Ids such as "1" recur from run to run, and a framework that keeps no history then begins afresh.
             is_same_run = engine.overview.has_endpoint or is_random(route.conversation)
             sender = Sender(route.user, may_be_partial=route.is_named and is_same_run)
-            return closing_later(stack, await Relay(engine, wire, request, send, sender).run(parse_body(request.body)))
+            reply = await Relay(engine, wire, request, send, sender).run(parse_body(request.body))
+            stack.push_async_callback(reply.close)
+            return closing_later(stack, reply)
 
     async def release(self) -> None:
         """The sessions outlive each client."""

@@ -13,7 +13,7 @@ from onward.models.sdk_client import Detour
 from onward.wire.base import Wire
 from onward.wire.detect import wire_for_path
 
-# BodyCache are rewritten on the way up and decompressed on the way down.
+# Bodies are rewritten on the way up and decompressed on the way down.
 _BODY_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 

@@ -1,5 +1,6 @@
 """A wrapped client with no session name, which tells its conversations apart as the gateway does."""
 
+import asyncio
 from contextlib import ExitStack
 
 from onward.config import ConfigSource, load_config
@@ -8,7 +9,7 @@ from onward.core.keys import agent_of
 from onward.core.limits import parse_body
 from onward.core.pruning import PruningPolicy
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.history.end_users import named_user
 from onward.models.http import HttpReply, HttpRequest, Send
 from onward.session.callers import Caller
@@ -56,6 +57,7 @@ class Conversations(AsyncSession):
         self._dispatcher = Dispatcher(self._shared, commands=commands, on_found=self._follow)
         self._held: Engine | None = None
         self._hold = ExitStack()
+        self._following = asyncio.Lock()
         self._has_begun = self._resets_first = self._has_several = False
         self._first_pins: list[str] = []
 
@@ -108,15 +110,16 @@ class Conversations(AsyncSession):
 
     async def _follow(self, engine: Engine, finder: Finder) -> None:
         """Take note of the session that a request is about to go to."""
-        if not (self._has_begun and self._held):
-            earlier, self._has_begun = self._held or await super().engine(), True
-            self._keep(engine.session)
-            if self._resets_first and not engine.overview.is_new:
+        async with self._following:
+            if not (self._has_begun and self._held):
+                if self._resets_first and not engine.overview.is_new:
+                    await engine.reset()
                 self._resets_first = False
-                await engine.reset()
-            await self._pass_pins(earlier, engine)
-        elif engine is not (earlier := self._held):
-            await self._move(earlier, engine, finder)
+                await self._pass_pins(self._held or await super().engine(), engine)
+                self._keep(engine.session)
+                self._has_begun = True
+            elif engine is not self._held:
+                await self._move(self._held, engine, finder)
 
     async def _move(self, earlier: Engine, engine: Engine, finder: Finder) -> None:
         """Decide what it means that a request has gone to another session than the client's so far."""
@@ -141,8 +144,8 @@ class Conversations(AsyncSession):
             if self._user and is_young and not is_first_turn:
                 # The one exchange so far was a side call, so its pins were meant for this conversation.
                 self._first_pins = list((await earlier.status()).pins)
-            self._keep(engine.session)
             await self._pass_pins(earlier, engine)
+            self._keep(engine.session)
         else:
             self._has_several = True
 

@@ -10,7 +10,7 @@ from onward.core.limits import check_answer_size
 from onward.wire.base import Wire
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
-# BodyCache are decompressed and may be rewritten, so each connection states these afresh.
+# Bodies are decompressed and may be rewritten, so each connection states these afresh.
 _FRAMING = {"host", "expect", "accept-encoding", "content-encoding", "content-length"}
 
 

@@ -16,9 +16,9 @@ from onward.core.tokens import estimate_tokens
 from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
 from onward.engine.events import Listener
-from onward.engine.history import History, Scope
 from onward.engine.measure import Reading
 from onward.engine.reports import Breakdown, Report
+from onward.engine.scope import History, Scope
 from onward.models.resolver import Resolver
 from onward.offline.stored import opened, request_of, scratch_session
 from onward.store import MEMORY, Store

@@ -16,7 +16,7 @@ from onward.core.errors import InputError
 from onward.core.keys import agent_of, full_key
 from onward.core.matching.proof import RECENT_EXCHANGES
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.history.reply_digests import Traces
 from onward.offline.export import Archive, header_of, is_archive, read_archive
 from onward.offline.stored import on_stored, request_of, scratch_session

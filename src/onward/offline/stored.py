@@ -9,7 +9,7 @@ from onward import threads
 from onward.config import Config
 from onward.core.jsontext import Json
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.history.request import Request
 from onward.store import Store
 from onward.store.directory import Found

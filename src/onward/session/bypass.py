@@ -14,7 +14,7 @@ from onward.core.limits import parse_body
 from onward.core.state import pinned
 from onward.core.tokens import estimate_tokens
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.models.access import Grant
 from onward.models.http import Endpoint, HttpReply, HttpRequest
 from onward.session.commands import TRAILING_MESSAGES

@@ -13,7 +13,7 @@ from onward.core.matching.likeness import gist
 from onward.core.matching.runs import newest_command
 from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.history import Scope
+from onward.engine.scope import Scope
 from onward.history.incoming import read_message
 from onward.history.request import Request
 from onward.session import report_text

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import lru_cache
 
+from onward import threads
 from onward.core.errors import OnwardError
 from onward.core.jsontext import Json
 from onward.engine.engine import Engine
@@ -33,6 +34,8 @@ class Dispatcher:
         self._commands = commands
         self._on_found = on_found
         self._credential: Callable[[bytes], Credential] = lru_cache(_KNOWN_CREDENTIALS)(lambda digest: Credential())
+        self._relays: dict[Relay, Credential] = {}
+        """Those that are under way, or whose reply is still being logged."""
 
     async def relay(self, caller: Caller, wire: Wire, request: HttpRequest, body: Json, send: Send) -> HttpReply:
         if wire.is_server_managed(body):
@@ -50,19 +53,27 @@ class Dispatcher:
         directory, finder = Directory(store), Finder(self._pool, caller, wire, body)
         credential = self._credential(directory.digest(caller.credential or ""))
         grant = credential.grant(is_trusted=caller.trusted)
+        if not (caller.key or caller.hint):
+            # A stream may end before its reply is logged, and that reply may be all that proves this request's session.
+            for logged in [each.logged for each, sender in list(self._relays.items()) if sender is credential]:
+                if logged and not logged.done():
+                    await threads.end_of(logged)
         try:
-            session, traces = await store.run(lambda: (finder.find(), finder.traces))
+            # Not on the store's workers, which it would take up while it waits to read a busy session.
+            session, traces = await threads.in_thread(lambda: (finder.find(), finder.traces))
         except OnwardError:
             raise
         except Exception as bug:
             named = await store.run(finder.by_name)
             found = stack.enter_context(self._pool.holding(named)) if named else None
             reply = await bypass(bug, found, endpoint_of(wire, request, send), grant, request, commands=self._commands)
+            stack.push_async_callback(reply.close)
             return _naming(named, reply) if named else reply
-        if session.program != caller.program:  # That program's settings apply to the session from now on.
+        if session.program != caller.program:
             await store.run(directory.set_program, session.id, caller.program)
-            await self._pool.drop(session.id)
             session = session._replace(program=caller.program)
+        while self._pool.get(session).session.program != caller.program:  # That program's settings apply from now on.
+            await self._pool.drop(session.id)
         engine = stack.enter_context(self._pool.holding(session))
         await engine.open(finder.identity.owner)
         if self._on_found:
@@ -71,13 +82,22 @@ class Dispatcher:
             self._flush_predecessor(engine, finder.envelope, is_named=bool(caller.key or caller.hint))
         sender = Sender(may_be_partial=caller.may_be_partial, traces=traces)
         relay = Relay(engine, wire, request, send, sender, commands=self._commands, grant=grant)
-        stack.push_async_callback(relay.end)
+        self._relays[relay] = credential
+        stack.push_async_callback(self._end, relay)
         reply = await relay.run(body)
+        stack.push_async_callback(reply.close)
         if relay.was_accepted:
             credential.accepted_by.add(origin(request.url))
             if finder.identity.awaits_acceptance:
                 await store.run(finder.identity.accepted, session.id)
         return _naming(session, reply)
+
+    async def _end(self, relay: Relay) -> None:
+        if relay.logged:
+            relay.logged.add_done_callback(lambda _: self._relays.pop(relay))
+        else:
+            del self._relays[relay]
+        await relay.end()
 
     def _flush_predecessor(self, engine: Engine, envelope: Envelope, *, is_named: bool) -> None:
         """A client that begins a new conversation has usually left its last one, whose notes it will need."""

@@ -12,7 +12,7 @@ from onward.core.keys import agent_of, full_key, is_random
 from onward.core.log import Branch
 from onward.core.matching.proof import RECENT_EXCHANGES, Evidence, Exchange, Weigher
 from onward.core.state import inherited_entries, is_session_note
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.history.envelope import Envelope
 from onward.history.journal import Journal
 from onward.history.reply_digests import Traces

@@ -120,6 +120,6 @@ class SessionPool:
                 return
             count, total = count - 1, total - engine.overview.weight_bytes
             if engine.overview.is_flush_pending:
-                engine.leave()  # It is removed once that flush has ended.
+                engine.leave()  # A later call removes it, once that flush has ended.
             else:
                 self._remove(engine.session.id)

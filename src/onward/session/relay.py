@@ -166,8 +166,7 @@ def endpoint_of(wire: Wire, request: HttpRequest, send: Send) -> Endpoint:
 
 
 def closing_later(stack: AsyncExitStack, reply: HttpReply) -> HttpReply:
-    """Keep what a stack holds until the reply is closed, since a stream is logged only as it ends."""
-    stack.push_async_callback(reply.close)
+    """Keep what a stack holds, the reply among it, until that is closed: a stream is logged only as it ends."""
     return replace(reply, close=stack.pop_all().aclose)
 
 

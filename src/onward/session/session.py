@@ -13,8 +13,8 @@ from onward.core.keys import full_key
 from onward.core.pruning import PruningPolicy
 from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.history import Scope
 from onward.engine.reports import Breakdown, Report, Status
+from onward.engine.scope import Scope
 from onward.engine.turn import Turn
 from onward.history.incoming import plain
 from onward.history.request import Sender

@@ -19,7 +19,7 @@ from onward.core.script import pieces_of
 from onward.core.tokens import estimate_tokens
 from onward.engine.compaction import Compaction
 from onward.engine.engine import Engine
-from onward.engine.history import History, Scope
+from onward.engine.scope import History, Scope
 from onward.session.commands import Outcome
 from onward.threads import in_thread
 from onward.wire.base import Tool, Wire

@@ -38,6 +38,8 @@ class Database(ABC):
     """SQL for the seconds since 1970 by the database's clock, which is the same for every machine."""
     up_since: ClassVar[str]
     """SQL for when the server last started."""
+    turn_seconds: ClassVar[float]
+    """How long one session's step runs alone. More threads help only while one waits, or is slow."""
 
     def __init__(self, location: str) -> None:
         self.location = location

@@ -67,6 +67,7 @@ class Postgres(Database):
     dialect = "postgresql"
     now = "date_part('epoch', clock_timestamp())"
     up_since = "date_part('epoch', pg_postmaster_start_time())"
+    turn_seconds = 0.02
 
     def __init__(self, url: str) -> None:
         try:

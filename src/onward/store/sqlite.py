@@ -33,6 +33,7 @@ class Sqlite(Database):
     dialect = "sqlite"
     now = "((julianday('now') - 2440587.5) * 86400)"
     up_since = "0"
+    turn_seconds = 0.2
 
     def __init__(self, path: str) -> None:
         super().__init__(str(Path(path).expanduser()))

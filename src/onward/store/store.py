@@ -60,7 +60,7 @@ class Store:
         self.db = connect(os.fspath(location or database_path()))
         self.location = self.db.location
         self.lease_seconds = LEASE_SECONDS
-        self.workers = Workers(CONNECTIONS)
+        self.workers = Workers(CONNECTIONS, self.db.turn_seconds)
         """Its own threads, so that a database which stalls holds up only its own sessions."""
         [(self.salt,)] = self.db.query("SELECT salt FROM secrets")
 

@@ -17,7 +17,7 @@ from onward.models.calls import call_model
 from onward.models.http import Wanted
 from onward.models.resolver import Target
 from onward.models.server import Limits
-from onward.summary.order import Records
+from onward.summary.order import JobStore
 from onward.summary.prompts import Guidance
 from onward.wire.base import Reply
 
@@ -28,7 +28,7 @@ _RECENT_MESSAGES = 500
 
 @dataclass(kw_only=True)
 class Attempt:
-    records: Records
+    job_store: JobStore
     settings: CompactionSettings
     target: Target
     limits: Limits
@@ -98,4 +98,4 @@ class Attempt:
         thinking = max(usage.output_tokens - visible * 5 // 4, 0)
         cost = model.cost_usd(usage)
         entry = Housekeeping(model=model.ref, route=route, usage=usage, thinking_tokens=thinking, cost_usd=cost)
-        self.spent.append(await self.records.save(entry))
+        self.spent.append(await self.job_store.save(entry))

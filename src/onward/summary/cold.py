@@ -120,7 +120,7 @@ class Cold:
                     if not errors:
                         done[index] = await self._write_once(texts[index], guidance, task, cap)
                         verb = "Merged" if task == "merge" else "Summarised"
-                        attempt.records.progress(f"{verb} {len(done)} of {len(texts)} parts")
+                        attempt.job_store.progress(f"{verb} {len(done)} of {len(texts)} parts")
                 except SummaryError as error:
                     errors.append(error)  # Calls under way still finish and are saved.
 
@@ -134,10 +134,10 @@ class Cold:
         attempt = self._attempt
         wanted = [guidance.form, guidance.text(0), bool(guidance.notes_tokens), task]
         digest = blake2b(to_bytes([attempt.target.model.ref, self.name, wanted, material]), digest_size=16).hexdigest()
-        answer = await attempt.records.chunk(digest)
+        answer = await attempt.job_store.chunk(digest)
         if answer is None or estimate_tokens(answer.summary) > cap:
             answer = await self._write(material, guidance, [task], cap)
-            await attempt.records.save(Chunk(digest=digest, answer=answer))
+            await attempt.job_store.save(Chunk(digest=digest, answer=answer))
         return answer
 
     async def _write(self, material: str, guidance: Guidance, task: list[str], cap: int) -> Answer:

@@ -52,7 +52,7 @@ class Written(Struct, frozen=True):
     notes: tuple[str, ...] | None = None
 
 
-class Records(Protocol):
+class JobStore(Protocol):
     """Where the writer saves each call that it has paid for, and finds the parts that an earlier job finished."""
 
     async def save(self, entry: Paid) -> Paid: ...

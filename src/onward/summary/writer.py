@@ -26,7 +26,7 @@ from onward.summary.attempt import Attempt
 from onward.summary.cold import Cold
 from onward.summary.custom import SummariserSource, SummaryRequest
 from onward.summary.fallbacks import healthy_first, rest
-from onward.summary.order import NO_MODEL, NoSummaryError, Order, Records, Written
+from onward.summary.order import NO_MODEL, JobStore, NoSummaryError, Order, Written
 from onward.summary.prompts import Guidance
 from onward.summary.warm import Warm
 from onward.threads import in_thread
@@ -46,7 +46,7 @@ class Writer:
         self,
         settings: AgentSettings,
         resolver: Resolver,
-        records: Records,
+        job_store: JobStore,
         clock: Callable[[], float],
         summariser: SummariserSource | None,
         models: Sequence[str] | None,
@@ -54,7 +54,7 @@ class Writer:
         self._models: Chain = (*settings.compaction.model, None, *settings.model) if models is None else tuple(models)
         self._settings = settings.compaction
         self._resolver = resolver
-        self._records = records
+        self._job_store = job_store
         self._clock = clock
         self._summariser = summariser
 
@@ -100,7 +100,7 @@ class Writer:
         for target in targets if order.is_manual else healthy_first(targets, access, self._clock()):
             await access.grant.servers.discover(target.model, target.endpoint)
             doing = "Taking notes on" if order.form == "notes" else "Summarising"
-            self._records.progress(f"{doing} {plan.cut - plan.start:,} messages with {target.model.ref}")
+            self._job_store.progress(f"{doing} {plan.cut - plan.start:,} messages with {target.model.ref}")
             try:
                 if target.endpoint is not access.endpoint:
                     await access.grant.permit(access.own)
@@ -113,7 +113,7 @@ class Writer:
             access.limits_of(target.model).rest = (0, 0)
             if waits:
                 failures = _sentences(causes)
-                self._records.warn(f"{target.model.ref} wrote the {order.form}, after this failure: {failures}")
+                self._job_store.warn(f"{target.model.ref} wrote the {order.form}, after this failure: {failures}")
             return Written(await in_thread(_draft, order, answer, route, target.model.ref, spent), answer.notes)
         raise NoSummaryError(_sentences(causes), min(waits, default=0))
 
@@ -139,7 +139,7 @@ class Writer:
                 causes.append(str(error))
                 if ref in (*self._settings.model, *self._settings.memory_flush.model):
                     setting = "compaction.model" if ref in self._settings.model else "memoryFlush.model"
-                    self._records.warn(f'{setting} "{ref}" is unusable, so the next model in line is used. {error}')
+                    self._job_store.warn(f'{setting} "{ref}" is unusable, so the next model in line is used. {error}')
                 continue
             if target.model.key not in seen:
                 seen.add(target.model.key)
@@ -175,7 +175,7 @@ class Writer:
         )
         is_own = target.model.key == order.access.model.key
         attempt = Attempt(
-            records=self._records,
+            job_store=self._job_store,
             settings=self._settings,
             target=target,
             limits=order.access.limits_of(target.model),

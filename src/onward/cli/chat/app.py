@@ -15,7 +15,7 @@ from onward.core.commands import Command
 from onward.core.errors import OnwardError
 from onward.core.message import Message
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.models.upstream import Upstream
 from onward.store import Store
 from onward.store.directory import Found

@@ -7,7 +7,7 @@ from onward.cli.chat.models import DEFAULT, Models
 from onward.cli.output import table
 from onward.core.commands import Command, parse_command
 from onward.core.errors import InputError
-from onward.engine.history import MAIN
+from onward.engine.scope import MAIN
 from onward.session import commands
 from onward.session.report_text import verbatim
 

@@ -15,7 +15,7 @@ from onward.core.errors import OnwardError
 from onward.core.message import Part, text_part
 from onward.engine.engine import Engine
 from onward.engine.events import Event
-from onward.engine.history import MAIN, History
+from onward.engine.scope import MAIN, History
 from onward.history.logged_chat import Said
 from onward.history.request import Request
 from onward.models.calls import CallError

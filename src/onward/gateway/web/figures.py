@@ -9,7 +9,7 @@ from onward.core.jsontext import Json
 from onward.core.script import Piece, pieces_of
 from onward.core.view import View
 from onward.engine import reports
-from onward.engine.history import History
+from onward.engine.scope import History
 
 PAGE_MESSAGES = 30
 _CHART_POINTS = 500

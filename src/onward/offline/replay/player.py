@@ -12,7 +12,7 @@ from onward.core.entries import Checkpoint, Prune, Reset
 from onward.core.errors import ContextTooLargeError, WorkspaceError
 from onward.core.jsontext import Json
 from onward.engine.engine import Engine
-from onward.engine.history import History
+from onward.engine.scope import History
 from onward.offline.replay.provider import Provider, SimulatedResolver
 from onward.offline.replay.scenario import Scenario, Step
 from onward.offline.replay.score import Result, Scorer

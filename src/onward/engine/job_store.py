@@ -19,6 +19,7 @@ from onward.engine.steps import Steps
 from onward.history.journal import E, Journal
 from onward.store.database import UnreachableError
 from onward.store.leases import Lease
+from onward.threads import in_thread
 
 logger = logging.getLogger("onward")
 
@@ -28,7 +29,7 @@ _PATIENCE_SECONDS = 300
 _RETRY_SECONDS = 0.5
 
 
-class Records:
+class JobStore:
     """The jobs of one open session share its leases, and so never wait for each other here."""
 
     def __init__(self, journal: Journal, steps: Steps, jobs: Jobs, events: Events) -> None:
@@ -92,4 +93,4 @@ class Records:
         while True:
             await asyncio.sleep(lease.seconds / _RENEWALS_PER_TERM)
             with suppress(StoreError):  # If the lease is lost meanwhile, the job's commit finds out.
-                await self._store.run(lease.renew, self._store.db)
+                await in_thread(lease.renew, self._store.db)  # It must not queue behind slow steps.
