@@ -4,14 +4,16 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 import onward
 from tests.cli.test_cli import onward as run
+from tests.engine.memory.noting import owned, start
 from tests.gateway.conftest import serve  # noqa: F401
-from tests.support import CHAT, PATHS, Talk
+from tests.support import CHAT, PATHS, Clock, Talk
 
 DUMPS = sorted((Path(__file__).parent / "stored").glob("*.sql"))
 RELEASED = Path(__file__).parent / "stored" / "released"
@@ -46,6 +48,21 @@ def test_a_gateways_sessions_go_on_with_the_same_prefix(request, serve, provider
 def test_so_does_an_exported_session(serve, provider):  # noqa: F811
     assert run("sessions", "import", RELEASED / "export-1.jsonl").returncode == 0
     go_on(serve(upstream=provider.url), provider, json.loads((RELEASED / "sqlite-3.json").read_bytes())["imported"])
+
+
+def test_a_workspace_is_read_whole_and_only_added_to(provider, tmp_path):
+    folder, clock = shutil.copytree(RELEASED / "workspace", tmp_path / "assistant"), Clock()
+    clock.now, day = datetime(2027, 1, 4, 20).astimezone().timestamp(), folder / "memory" / "2027-01-04.md"
+    written = day.read_bytes()
+    talk = start(provider, folder, session={"clock": clock})
+
+    talk.say("FACT quokka and FACT sextant")
+    sent = provider.calls[-1].text
+    talk.session.flush()
+
+    assert all(word in sent for word in ("Tern", "owns quokka", "owns theodolite", "owns Bärenfell"))
+    assert day.read_bytes().startswith(written)
+    assert owned(folder) == ["quokka", "theodolite", "Bärenfell", "sextant"]
 
 
 def go_on(gateway, provider, recorded):

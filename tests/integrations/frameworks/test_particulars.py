@@ -4,6 +4,7 @@ import asyncio
 
 import agents
 import httpx2
+import openai
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
@@ -79,6 +80,14 @@ def test_a_pydantic_ai_fallback_continues_the_same_session(provider, loop):
         loop.run(pydantic_ai.Agent(models, capabilities=[capability]).run("Hello.", conversation_id="harbour"))
 
     assert "Understood." in original("harbour", "m2")
+
+
+def test_a_private_attribute_that_has_gone_is_named_with_the_remedy(provider, loop):
+    model = agents.OpenAIChatCompletionsModel("gpt-4.1", openai.AsyncOpenAI(base_url=provider.url, api_key=KEY))
+    del model._client
+
+    with OnwardRunner() as runner, pytest.raises(onward.InputError, match=r"Model\._client.*Upgrade Onward"):
+        loop.run(runner.run(agents.Agent("Clerk", model=model), "Hello."))
 
 
 def test_pydantic_ai_test_models_still_work(loop):
